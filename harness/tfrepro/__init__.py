@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tfrepro.api.bundling import bundle
     from tfrepro.api.results import (
         BundleResult,
         CommandResult,
@@ -15,14 +16,15 @@ if TYPE_CHECKING:
         SearchResult,
     )
     from tfrepro.api.runs import check, compare, load, report, run
-    from tfrepro.api.searches import bisect, bundle, shrink, workarounds
+    from tfrepro.api.searches import bisect, explain, shrink, triage, workarounds
     from tfrepro.api.tools import cached_environments, doctor, list_repros, prune_cache, scan
     from tfrepro.model import CannotRunError, ChangedResult, Cost, ExitCode, Failure, TfreproError, UsageError
 else:
 
     def __getattr__(name: str) -> object:
         """Load a name's module when it is first used, so that importing tfrepro costs almost nothing."""
-        for module in ("api.tools", "api.results", "api.runs", "api.searches", "model") * (name in __all__):
+        modules = ("api.tools", "api.results", "api.runs", "api.bundling", "api.searches", "model")
+        for module in modules * (name in __all__):
             if found := getattr(importlib.import_module(f"tfrepro.{module}"), name, None):
                 return found
         raise AttributeError(f"module 'tfrepro' has no attribute {name!r}")
@@ -34,7 +36,7 @@ else:
 __version__ = "0.1.0"
 __all__ = [  # noqa: RUF022
     "run", "check", "compare", "report", "load", "bisect", "shrink", "workarounds", "bundle",
-    "scan", "doctor", "list_repros", "cached_environments", "prune_cache",
+    "explain", "triage", "scan", "doctor", "list_repros", "cached_environments", "prune_cache",
     "CommandResult", "RunResult", "ComparisonResult", "SearchResult", "BundleResult", "ScanResult",
     "DoctorResult", "Failure", "Cost", "ChangedResult", "ExitCode",
     "TfreproError", "UsageError", "CannotRunError", "Interrupted",

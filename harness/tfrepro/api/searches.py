@@ -1,41 +1,44 @@
-"""The commands that follow one trouble: `bisect`, `shrink`, `workarounds` and `bundle`."""
+"""The commands that follow one trouble: `bisect`, `shrink`, `workarounds`, `explain` and `triage`."""
 
 import math
-import tempfile
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Unpack, cast
 
 from tfrepro import catalog, environments, runner, store
-from tfrepro.api import comparing
+from tfrepro.api import comparing, triaging
 from tfrepro.api.keywords import Text, Texts, text, texts, understand
-from tfrepro.api.results import BundleResult, SearchResult
-from tfrepro.api.runs import listening, perform
+from tfrepro.api.results import SearchResult
+from tfrepro.api.runs import perform
 from tfrepro.investigations import bisect as bisecting
 from tfrepro.investigations import shrink as shrinking
-from tfrepro.investigations import sides, stored, verify
-from tfrepro.investigations.search import Investigation, one_test
+from tfrepro.investigations import sides, stored
+from tfrepro.investigations.explaining import explain as locate
+from tfrepro.investigations.reduction import reduce
+from tfrepro.investigations.search import Budget, Investigation, one_test
 from tfrepro.investigations.workarounds import workarounds as try_switches
 from tfrepro.model import (
     BUDGET_S,
     REDACTED,
+    TRIAGE_BUDGET_S,
+    Answer,
     CannotRunError,
     Conclusion,
-    Rerun,
+    Search,
     SearchOptions,
     Start,
     UsageError,
-    Verification,
     redact_urls,
 )
-from tfrepro.model.bounds import MOST_ATTEMPTS, require_count
 from tfrepro.reports.answer import word
 from tfrepro.trouble.sampler import Sampler
 
 Starts = Literal["fresh", "fork"] | None
+Work = Callable[[Investigation, triaging.Word], Answer]
 # Checks a search's own options before any folder is made, and returns the search itself.
-Plan = Callable[[catalog.Entry, runner.Side, SearchOptions], Callable[[Investigation], Conclusion]]
+Plan = Callable[[catalog.Entry, runner.Side, SearchOptions], Work]
 
 
 def bisect(
@@ -51,13 +54,12 @@ def bisect(
     Raises UsageError for bad input, CannotRunError if an end cannot be run, and Interrupted on Ctrl-C.
     """
 
-    def plan(
-        _: catalog.Entry, side: runner.Side, own: SearchOptions
-    ) -> Callable[[Investigation], Conclusion]:
+    def plan(_: catalog.Entry, side: runner.Side, own: SearchOptions) -> Work:
         if own.good is None or own.bad is None:
             raise UsageError("bisect needs --good VERSION and --bad VERSION")
+        environments.pin(own.package or "tensorflow", "0", side.spec)  # refuses a base that cannot be varied
         releases = bisecting.span(own.package or "tensorflow", own.good, own.bad, side.spec)
-        return lambda investigation: bisecting.bisect(investigation, releases)
+        return _alone(lambda investigation: bisecting.bisect(investigation, releases))
 
     return _search("bisect", target, keywords, plan, {"good": good, "bad": bad, "package": package}, env=env)
 
@@ -71,21 +73,26 @@ def shrink(
     start: Starts = None,
     **keywords: Unpack[comparing.SearchKeywords],
 ) -> SearchResult:
-    """Find a repro's smallest parameters that keep its trouble, or the value of `boundary` where it begins.
+    """Reduce a script's source or a repro's parameters, or find where a trouble begins along `boundary`.
 
     Raises UsageError, CannotRunError and Interrupted as `bisect` does.
     """
 
-    def plan(
-        entry: catalog.Entry, _: runner.Side, own: SearchOptions
-    ) -> Callable[[Investigation], Conclusion]:
-        seconds, name = BUDGET_S if own.budget is None else own.budget, own.boundary
-        if not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
-            raise UsageError(f"--budget must be a positive number, not {seconds!r}")
+    def plan(entry: catalog.Entry, _: runner.Side, own: SearchOptions) -> Work:
+        seconds, name = _budget(own, BUDGET_S).seconds, own.boundary
+        if entry.script.report is None and not name:
+            if not catalog.source_of(entry.workload).shrinks:
+                raise UsageError(f"{entry.script.name} is a saved model, which has no source to shrink")
+            return _alone(lambda found: reduce(found, Budget(seconds)), private=True)
         least = shrinking.floors(entry, name)
-        if name:
-            return lambda found: shrinking.boundary(shrinking.Resizer(found, seconds), name, least[name])
-        return lambda found: shrinking.shrink(shrinking.Resizer(found, seconds), least)
+
+        def search(found: Investigation) -> Conclusion:
+            resizer = shrinking.Resizer(found, Budget(seconds))
+            return (
+                shrinking.boundary(resizer, name, least[name]) if name else shrinking.shrink(resizer, least)
+            )
+
+        return _alone(search)
 
     own = {"boundary": boundary, "budget": budget, "old": old}
     return _search("shrink", target, keywords, plan, own, env=env, start=start)
@@ -103,53 +110,62 @@ def workarounds(
     Raises UsageError, CannotRunError and Interrupted as `bisect` does.
     """
     return _search(
-        "workarounds", target, keywords, lambda *_: try_switches, {"old": old}, env=env, start=start
+        "workarounds", target, keywords, lambda *_: _alone(try_switches), {"old": old}, env=env, start=start
     )
 
 
-def bundle(
-    folder: Text,
-    case: str | None = None,
-    *,
-    out: Text | None = None,
-    repeat: int | None = None,
-    include: Texts | None = None,
-    no_verify: bool = False,
-    progress: bool = False,
-) -> BundleResult:
-    """Turn a stored trouble into a report for upstream, and verify it by running its script.
+def explain(
+    *target: Text,
+    old: Text | None = None,
+    env: Text | None = None,
+    start: Starts = None,
+    **keywords: Unpack[comparing.SearchKeywords],
+) -> SearchResult:
+    """Say where one workload's trouble comes from: the line, and the op, layer, function or frame.
 
-    Raises UsageError unless exactly one case is meant and `out` is free, and CannotRunError if writing fails.
+    Raises UsageError, CannotRunError and Interrupted as `bisect` does.
     """
-    from tfrepro.reports.bundle import ATTACHMENT_BYTES, Bundle, reserve
+    return _search("explain", target, keywords, lambda *_: _alone(locate), {"old": old}, env=env, start=start)
 
-    require_count("--repeat", repeat, MOST_ATTEMPTS)
-    folder = Path(text(folder, "folder"))
-    chosen = stored.choose(folder, case)
-    draft = Bundle(folder, chosen, texts(include, "include"))
-    with (
-        reserve(Path(text(out, "out")) if out else None, folder / draft.name, draft.scrubbed) as destination,
-        tempfile.TemporaryDirectory(prefix="tfrepro-bundle-") as scratch,
-    ):
-        found = Verification(Rerun.NOT_RUN, "--no-verify was given")
-        if not no_verify:
-            with store.Store(Path(scratch)) as opened, listening(progress, not chosen.signature) as listener:
-                expected = replace(chosen, trouble=draft.troubled.trouble)
-                found = verify.verify(expected, draft.export, draft.scrubbed, opened, listener, repeat)
-        destination.write(draft.files(found, Path(scratch)))
-    notes = [f"{chosen.witness.case.label}: {chosen.trouble}", *draft.export.caveats]
-    notes += [f"With the result of {answer.command}: {answer.headline}" for answer in chosen.answers]
-    notes += [f"Without the result of {command}: {why}." for command, why in chosen.mismatched]
-    if (size := destination.archive.stat().st_size) > ATTACHMENT_BYTES:
-        notes.append(f"The zip is {size / 1e6:.0f} MB, and GitHub takes 25 MB: drop some logs from it.")
-    return BundleResult(
-        exit_code=found.exit_code,
-        folder=destination.folder,
-        records=(*found.old_records, *found.records),
-        archive=destination.archive,
-        verification=found,
-        notes=tuple(notes),
-    )
+
+def triage(
+    *target: Text,
+    old: Text | None = None,
+    env: Text | None = None,
+    start: Starts = None,
+    budget: float | None = None,
+    include: Texts | None = None,
+    **keywords: Unpack[comparing.SearchKeywords],
+) -> SearchResult:
+    """Find one workload's trouble, take it through every search, and bundle it.
+
+    Raises UsageError, CannotRunError and Interrupted as `bisect` does.
+    """
+
+    def plan(entry: catalog.Entry, _: runner.Side, own: SearchOptions) -> Work:
+        allowed = _budget(own, TRIAGE_BUDGET_S)
+        for name in (name for name in own.include if not os.path.exists(name) and not keywords.get("resume")):
+            raise UsageError(f"--include {name}: no such file or folder")
+        return lambda investigation, word: triaging.conduct(
+            replace(investigation, private=entry.script.report is None),
+            allowed,
+            word,
+            own.include,
+        )
+
+    own = {"old": old, "budget": budget, "include": texts(include, "include") or None}
+    return _search("triage", target, keywords, plan, own, env=env, start=start)
+
+
+def _alone(search: Callable[[Investigation], Conclusion], *, private: bool = False) -> Work:
+    return lambda investigation, word: word(None, replace(investigation, private=private).conclude(search))
+
+
+def _budget(options: SearchOptions, default: float) -> Budget:
+    seconds = default if options.budget is None else options.budget
+    if not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
+        raise UsageError(f"--budget must be a positive number, not {seconds!r}")
+    return Budget(seconds)
 
 
 def _search(
@@ -177,7 +193,7 @@ def _search(
         old_side=comparing.side(compared, "old", options.old_side if resumed else None),
         new_side=comparing.side(compared, "new", options.new_side if resumed else None),
     )
-    given = {n: v if n == "budget" else text(v, n) for n, v in own.items() if v is not None}
+    given = {n: v if n in ("budget", "include") else text(v, n) for n, v in own.items() if v is not None}
     options = replace(options, **cast(dict[str, Any], given))
     if REDACTED in (options.old or ""):
         raise UsageError("give --old again to resume: it held a secret, which was not stored")
@@ -208,10 +224,14 @@ def _search(
         investigation = Investigation(
             entry, new, opened.job, sampler, before, call.options.repeat, seen, options.criteria
         )
-        found = investigation.conclude(search)
-        opened.store.save(store.ANSWER, word(command, found, opened.store.load().manifest.options, public))
+        investigation.store, investigation.listener = opened.store, opened.listener
 
-    several = command == "bisect" or old is not None
+        def worded(step: str | None, found: Search) -> Answer:
+            return word(step or command, found, opened.store.load().manifest.options, public)
+
+        opened.store.save(store.ANSWER, search(investigation, worded))
+
+    several = command in ("bisect", "triage") or old is not None
     return cast(
         SearchResult, perform(command, call, selection, work, {store.SEARCH: public}, several=several)
     )

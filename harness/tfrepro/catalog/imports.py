@@ -14,6 +14,7 @@ from tfrepro.model.bounds import MIB, MOST_SOURCE_BYTES
 
 MOST_SIBLINGS = 200
 UNREADABLE = (OSError, SyntaxError, UnicodeError)  # what reading and decoding a source can raise
+HEADER = re.compile(r"^# /// script[ \t]*\n(?:#(?: .*)?\n)*?# ///[ \t]*(?:\n|\Z)", re.MULTILINE)
 _COOKIE = re.compile(r"^[ \t\f]*#.*?coding[:=][ \t]*[-\w.]+|^#!")
 
 

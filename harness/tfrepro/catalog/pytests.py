@@ -125,6 +125,10 @@ def _is_plain(node: ast.stmt | None, parameters: int) -> bool:
     return not (node.decorator_list or node.args.kwonlyargs) and len(node.args.args) == parameters
 
 
-def under_pytest(arguments: Iterable[str]) -> str:
-    """Return a script that runs pytest, and ends with the exception of the first test that fails."""
-    return _UNDER_PYTEST.format(", ".join(map(repr, arguments)))
+def under_pytest(arguments: Iterable[str], own_test: str | None = None) -> str:
+    """Return a script that runs pytest, and ends with the exception of the first test that fails.
+
+    `own_test` is one in the script's own file.
+    """
+    first = [] if own_test is None else [f"__file__ + {f'::{own_test}' if own_test else ''!r}"]
+    return _UNDER_PYTEST.format(", ".join([*first, *map(repr, arguments)]))

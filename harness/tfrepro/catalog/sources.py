@@ -55,6 +55,18 @@ class Standalone:
     caveat: str = ""
 
 
+@dataclass(frozen=True)
+class Reducible:
+    """A workload as a plain script, for `shrink` to cut down."""
+
+    text: str
+    modules: dict[str, str]
+    folder: str  # where the script belongs, from the project's root
+    name: str = ""  # its path as a module, if it has relative imports
+    footer: str = ""  # runs after it, and must stay as it is
+    takes_args: bool = True
+
+
 class Source:
     """A plain script, which runs as `__main__`. The other kinds override what they do differently."""
 
@@ -63,6 +75,8 @@ class Source:
     launcher = ""  # a file that runs its export under the supervisor, if that cannot be run directly
     is_test = False  # it shares a process with others, and is judged only on whether it passes
     requires = ""  # the package that runs it
+    forks = False  # its attempts may be forked from a process that has imported TensorFlow
+    shrinks = True  # its source is the user's own
     args_rank = 3  # the arguments after -- go to the selected kinds that rank highest; 0 takes none
 
     def __init__(self, workload: Workload) -> None:
@@ -110,6 +124,10 @@ class Source:
             return tuple((path, start, start + size) for path, start, size in starts if start >= 0)
         return ()
 
+    def preloads(self) -> tuple[str, ...]:
+        """Return the libraries that a template may import for it."""
+        return imports.leading_imports(Path(self.workload.path))
+
     def launch(self) -> dict[str, object]:
         """What the worker needs to know to run it."""
         workload = self.workload
@@ -124,6 +142,10 @@ class Source:
         """Return what goes into an export, given its stored text and the modules that are its `own`."""
         return Standalone(text, modules)
 
+    def reducible(self, text: str, modules: dict[str, str], directory: Path) -> Reducible:
+        """Return it as a plain script, given its stored text and all of its modules."""
+        return Reducible(text, modules, str(PurePosixPath(self.name).parent))
+
     def line_in(self, text: str, where: str) -> str:
         """Return the line of its stored text that a place such as `train.py:12` means."""
         return where.rpartition(":")[2]
@@ -132,7 +154,7 @@ class Source:
 class ReproSource(Source):
     """A file with a `[tool.tfrepro]` header, whose `run` is called with its parameters."""
 
-    reports_steps = True
+    reports_steps = forks = True
     template = "repro.py.jinja"
     launcher = _RELAY
 
@@ -150,6 +172,34 @@ class ReproSource(Source):
                     end = node.end_lineno or node.lineno
                     del lines[node.lineno - 1 : end + (lines[end : end + 1] == [""])]
         return Standalone("\n".join(lines), modules)
+
+
+class ReducedSource(Source):
+    """A cut-down script. It exists only in its workload's `texts`, and runs in a private copy of its folder.
+
+    Its target is the kind of source that it was made from.
+    """
+
+    forks = True  # whatever it does before its imports, since a search first tries whether that matters
+
+    @property
+    def working_folder(self) -> Path | None:
+        return Path(self.workload.path).parent if self.workload.target == SourceKind.NOTEBOOK else None
+
+    def read(self) -> tuple[bytes, dict[str, str]]:
+        return self.workload.texts[self.name].encode(), {}
+
+    def preloads(self) -> tuple[str, ...]:
+        texts = self.workload.texts.values()
+        names = {name for text in texts for _, name in imports.imports(imports.parse(text))}
+        return tuple(name for name in ("tensorflow",) if names & {name, "keras"})
+
+    def launch(self) -> dict[str, object]:
+        root, working = Path(self.workload.root), self.working_folder
+        paths = [root / name for name in self.workload.texts if name != self.name]
+        # Before an installed copy of the project, whose modules are not the reduced ones.
+        own = [str(f) for f in project.import_folders(root) if any(path.is_relative_to(f) for path in paths)]
+        return super().launch() | {"own_folders": own} | ({"folder": str(working)} if working else {})
 
 
 class ProjectSource(Source):
@@ -201,6 +251,13 @@ class ModuleSource(ProjectSource):
     def files(self) -> list[Path]:
         return [Path(self.workload.path, *self.workload.target.split(".")).with_suffix(".py")]
 
+    def reducible(self, text: str, modules: dict[str, str], directory: Path) -> Reducible:
+        stem = self.workload.target.replace(".", "/")
+        for name in (f"{stem}.py", f"{stem}/__main__.py"):
+            if own := next((path for path in modules if f"/{path}".endswith(f"/{name}")), None):
+                return Reducible(modules[own], {p: c for p, c in modules.items() if p != own}, ".", name)
+        return Reducible(text, modules, ".")
+
 
 class CommandSource(ProjectSource):
     """A console script, as the project declares it or else as the environment has it."""
@@ -241,7 +298,7 @@ class NotebookSource(ProjectSource):
 class ModelSource(ProjectSource):
     """A saved model, whose path is the first argument of the script that loads it."""
 
-    args_rank = 2
+    args_rank, shrinks = 2, False
 
     def text(self) -> str:
         return models.SCRIPT.read_text("utf-8")
@@ -293,6 +350,13 @@ class TestSource(ProjectSource):
         own = {self.name: text} if text else {}
         return Standalone(pytests.under_pytest([node, *self.workload.args]), modules | own, caveat)
 
+    def reducible(self, text: str, modules: dict[str, str], directory: Path) -> Reducible:
+        alone, home = self.standalone(text, modules, directory), str(PurePosixPath(self.name).parent)
+        if not alone.caveat:
+            return Reducible(alone.text, alone.modules, home, takes_args=False)
+        footer = pytests.under_pytest(self.workload.args, own_test=self.workload.target)
+        return Reducible(text, modules, home, footer=f"\n\n{footer}", takes_args=False)
+
 
 _KINDS = {
     SourceKind.SCRIPT: Source,
@@ -301,6 +365,7 @@ _KINDS = {
     SourceKind.TEST: TestSource,
     SourceKind.NOTEBOOK: NotebookSource,
     SourceKind.MODEL: ModelSource,
+    SourceKind.REDUCED: ReducedSource,
 }
 
 

@@ -46,7 +46,7 @@ OPTIONS: Flags = {
     "--jobs": flag("N", "attempts at once (default: one on the CPU, one to each GPU)", type=int),
     "--start": {
         "choices": ["fresh", "fork"],
-        "help": "fork saves a repro on the CPU its import (the default in shrink and workarounds)",
+        "help": "fork saves a repro on the CPU its import (the default in searches, but for bisect)",
     },
     "--warm-caches": switch("keep the GPU's autotune and kernel caches"),
     "--out": flag("DIR", "a new folder for the results (default: results/DATE-TIME)"),
@@ -97,6 +97,7 @@ _SEARCH = _options("--jobs") | {
     **_RESULTS,
 }
 _OLD = {"--old": flag("ENV", "follow what is broken, changed or slower, compared with this"), **_SIDES}
+_INCLUDE = many("PATH", "take this data or config file, or this folder, into the report")
 _FOLDER = "the folder of a run, a check or a search"
 
 COMMANDS: dict[str, tuple[str, Flags]] = {
@@ -163,7 +164,7 @@ COMMANDS: dict[str, tuple[str, Flags]] = {
         },
     ),
     "shrink": (
-        "find the smallest parameters that still fail",
+        "reduce a script, or a repro's parameters, to the least that still fails",
         {
             "--boundary": flag("PARAM", "find the value of this at which it begins"),
             "--budget": flag("SECONDS", "start no new trial after this long (default: 900)", type=float),
@@ -172,6 +173,16 @@ COMMANDS: dict[str, tuple[str, Flags]] = {
         },
     ),
     "workarounds": ("find the switches that clear a failure, a changed result or a slowdown", _OLD | _SEARCH),
+    "explain": ("say where a failure, a changed result, a slowdown or a leak comes from", _OLD | _SEARCH),
+    "triage": (
+        "find what is wrong, where and since when, and make a small report of it",
+        {
+            **_OLD,
+            "--budget": flag("SECONDS", "share this time among the steps (default: 1800)", type=float),
+            "--include": _INCLUDE,
+            **_SEARCH,
+        },
+    ),
     "bundle": (
         "turn a stored failure into an upstream report",
         {
@@ -179,7 +190,7 @@ COMMANDS: dict[str, tuple[str, Flags]] = {
             "case": flag("CASE", "as in conv_lstm/layout_on (default: the one that failed)", nargs="?"),
             "--out": flag("DIR", "a new folder (default: DIR/bundle-CASE)"),
             "--repeat": flag("N", "the most attempts at verifying (default: as needed, up to 30)", type=int),
-            "--include": many("PATH", "take this data or config file, or this folder, along"),
+            "--include": _INCLUDE,
             "--no-verify": switch("do not run the exported script; exits 3"),
         },
     ),

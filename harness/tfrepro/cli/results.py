@@ -13,7 +13,7 @@ from tfrepro.api.results import (
     SearchResult,
 )
 from tfrepro.model import ExitCode
-from tfrepro.reports import answer, comparison, terminal
+from tfrepro.reports import answer, comparison, terminal, triage
 from tfrepro.reports.summary import Grid
 from tfrepro.reports.text import one_line
 
@@ -46,7 +46,7 @@ def _show(result: CommandResult, command: str) -> None:
                 print(footer)
         case SearchResult(answer=found) if found:
             print(f"{footer}\n", file=sys.stdout if command == "report" else sys.stderr)
-            answer.show(found, console)  # its headline is the last line
+            (triage if found.steps else answer).show(found, console)  # its headline is the last line
         case SearchResult():
             terminal.show(Grid(result.run), result.folder, console)
             finish = f"tfrepro {result.run.manifest.command} --resume"

@@ -13,7 +13,7 @@ from tfrepro.cli.arguments import COMMANDS, keywords
 from tfrepro.model import UsageError
 
 FILE = "pyproject.toml"
-TAKERS = ("run", "check", "compare", "bisect", "shrink", "workarounds")
+TAKERS = ("run", "check", "compare", "bisect", "shrink", "workarounds", "explain", "triage")
 # At the top of the table these describe the gate, and would mean something else to a search or `compare`.
 GATE = ("out", "old", "new")
 WORK = ("targets", "module", "entry")  # any one of them names all the workloads

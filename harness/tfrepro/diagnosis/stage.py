@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tfrepro.diagnosis.logs import scan_text
 from tfrepro.model import Frame, Kind, Stage, ThreadStack
@@ -40,6 +41,12 @@ _PYTHON_LOCK = re.compile(
 )
 _JOINING = re.compile(
     r"/threading\.py:(?:join|_shutdown)|/futures/_base\.py:|/pool\.py:|/futures/process\.py:"
+)
+
+_CALLER = re.compile(r"Device::Compute|OpKernel::Compute")
+# The frames of waiting itself, of the C library and of the interpreter are in every stack.
+_PLUMBING = re.compile(
+    r"^(?:absl::|nsync|std::|__|\?\?|_?Py|pthread_|syscall)|/lib(?:c|pthread|stdc\+\+)[.-]|\.[cSh]$|/(?:lib)?python[\d.]*(?:\.so\S*)?$"
 )
 
 _LOG_STAGES = {Kind.SLOW_AUTOTUNE: Stage.AUTOTUNING, Kind.SLOW_COMPILE: Stage.COMPILING}
@@ -150,6 +157,17 @@ def waits_in_tensorflow(thread: ThreadStack) -> bool:
     """Whether the thread sleeps in a call that TensorFlow's Python code made."""
     innermost = [frame for frame in thread.frames if not frame.native][-1:]
     return not _is_active(thread) and bool(_IN_TENSORFLOW.search(_names(innermost)))
+
+
+def telling_frame(thread: ThreadStack) -> Frame | None:
+    """Return the native frame that says most about a thread: a kernel's, or else the innermost library's."""
+    frames = [frame for frame in thread.frames if "/tfrepro/worker/" not in frame.file]
+    named = [replace(frame, function=_bare(frame.function)) for frame in frames if frame.native]
+    kernels = [
+        frame for frame in named if _IN_KERNEL.search(frame.function) and not _CALLER.search(frame.function)
+    ]
+    others = [frame for frame in named if not _PLUMBING.search(f"{frame.function} {frame.file}")]
+    return next(reversed(kernels or others or named), None)
 
 
 def _works(thread: ThreadStack) -> bool:

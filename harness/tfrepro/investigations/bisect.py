@@ -1,8 +1,10 @@
 """Search a package's releases for the first that has a trouble, or the first without it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from msgspec import structs
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
@@ -18,7 +20,7 @@ from tfrepro.model import (
     package_changes,
 )
 from tfrepro.runner import Job, Side
-from tfrepro.trouble.trackers import NothingWrong
+from tfrepro.trouble.trackers import NothingWrong, Tracker
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,11 @@ class Span:
     package: str
     versions: tuple[str, ...]
     fixing: bool  # the bad end is the older one
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The distributions that stand for the package."""
+        return TENSORFLOW_DISTRIBUTIONS if self.package in TENSORFLOW_DISTRIBUTIONS else (self.package,)
 
     @property
     def good(self) -> int:
@@ -42,7 +49,6 @@ def span(package: str, good: str, bad: str, base: environments.Spec) -> Span:
     ends = [_version(good, "--good"), _version(bad, "--bad")]
     if ends[0] == ends[1]:
         raise UsageError(f"--good and --bad are both {good}")
-    environments.pin(package, str(ends[0]), base)  # refuses a base that cannot be varied
     published = [Version(release.version) for release in environments.releases(package, base)]
     for end in ends:
         if end not in published and not end.is_prerelease:
@@ -65,7 +71,6 @@ def ends(options: SearchOptions, base: Side) -> tuple[Side, Side]:
 def bisect(investigation: Investigation, releases: Span) -> Bisection:
     """The other packages stay as the oldest release has them, unless the two ends then do not differ."""
     versions, base, newest = releases.versions, investigation.side, len(releases.versions) - 1
-    own = TENSORFLOW_DISTRIBUTIONS if releases.package in TENSORFLOW_DISTRIBUTIONS else (releases.package,)
     companions: tuple[PackageChange, ...] = ()
 
     def job(index: int, *, free: bool = False) -> Job:
@@ -73,14 +78,8 @@ def bisect(investigation: Investigation, releases: Span) -> Bisection:
         if index and (free or companions):
             spec = replace(spec, label=f"{spec.label} unheld")
         elif index:
-            hold = {name: v for name, v in job(0).case.environment.packages.items() if name not in own}
+            hold = {n: v for n, v in job(0).case.environment.packages.items() if n not in releases.names}
         return investigation.job(replace(base, spec=spec, hold=hold))
-
-    def past(index: int, confirm: bool) -> bool | None:
-        # Any of the releases on the way could be taken for clear by chance.
-        risk = RISK / math.ceil(math.log2(len(versions)))
-        trial = investigation.trials[versions[index]] = tracker.trial(job(index), confirm=confirm, risk=risk)
-        return None if (shows := has_it(trial)) is None else shows != releases.fixing
 
     try:
         tracker = investigation.follow(job(releases.bad), job(releases.good))
@@ -89,9 +88,24 @@ def bisect(investigation: Investigation, releases: Span) -> Bisection:
         if free.obstacle or not (companions := package_changes(held.case.environment, free.case.environment)):
             raise
         tracker = investigation.follow(job(releases.bad), job(releases.good))
+    return structs.replace(close_in(investigation, tracker, releases, job), companions=companions)
+
+
+def close_in(
+    investigation: Investigation, tracker: Tracker, releases: Span, job: Callable[[int], Job]
+) -> Bisection:
+    """Find the edge, given the job for each of the releases."""
+    versions = releases.versions
+
+    def past(index: int, confirm: bool) -> bool | None:
+        # Any of the releases on the way could be taken for clear by chance.
+        risk = RISK / math.ceil(math.log2(len(versions)))
+        trial = investigation.trials[versions[index]] = tracker.trial(job(index), confirm=confirm, risk=risk)
+        return None if (shows := has_it(trial)) is None else shows != releases.fixing
+
     for end in (releases.bad, releases.good):
         investigation.trials[versions[end]] = tracker.trial(job(end), confirm=True)
-    before, after = find_edge(0, newest, past)
+    before, after = find_edge(0, len(versions) - 1, past)
     tracker.require_still_there(job(releases.bad))
     edge = job(before).case.environment, job(after).case.environment
     return Bisection(
@@ -99,8 +113,7 @@ def bisect(investigation: Investigation, releases: Span) -> Bisection:
         releases.fixing,
         last=versions[before],
         candidates=versions[before + 1 : after + 1],
-        also_changed=tuple(change for change in package_changes(*edge) if change.name not in own),
-        companions=companions,
+        also_changed=tuple(change for change in package_changes(*edge) if change.name not in releases.names),
         notes=tuple(f"{side.label}: {note}" for side in edge for note in side.notes),
     )
 

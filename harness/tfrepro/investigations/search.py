@@ -1,24 +1,57 @@
-"""What `bisect`, `shrink` and `workarounds` share: one workload to start from, and the search for an edge."""
+"""What the searches share: one workload to start from, a budget, and the search for an edge."""
 
 import contextlib
 import shlex
 import tempfile
+import time
 from collections.abc import Callable, Container
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
 from tfrepro.catalog import Entry
-from tfrepro.model import Case, Conclusion, Criteria, Search, Status, Trial, Trouble, UsageError
-from tfrepro.runner import Job, OpenRun, Runner, Side
-from tfrepro.store import Store
-from tfrepro.trouble import trackers
+from tfrepro.diagnosis import OwnCode
+from tfrepro.model import (
+    Case,
+    Conclusion,
+    Criteria,
+    Failure,
+    Record,
+    Search,
+    Status,
+    Trial,
+    Trouble,
+    UsageError,
+    Workload,
+)
+from tfrepro.runner import Job, Listener, OpenRun, Runner, Side
+from tfrepro.store import Store, load_sources
+from tfrepro.trouble import failures, trackers
 from tfrepro.trouble.sampler import Sampler
 from tfrepro.trouble.trackers import Tracker, Undecided
 
 # Whether a position is past the edge, or None if it cannot tell. The second argument asks to confirm.
 Past = Callable[[int, bool], bool | None]
 Pick = Callable[[int, int, Container[int]], int | None]
+
+
+class OutOfTime(Undecided):
+    pass
+
+
+class Budget:
+    """Time that runs from now."""
+
+    def __init__(self, seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self.seconds, self._clock, self._began = seconds, clock, clock()
+
+    @property
+    def spent_s(self) -> float:
+        return self._clock() - self._began
+
+    def check(self) -> None:
+        if self.spent_s >= self.seconds:
+            raise OutOfTime(f"the budget of {round(self.seconds, 1):g} s ran out")
 
 
 @dataclass
@@ -34,28 +67,66 @@ class Investigation:
     known: Trouble | None = None  # what a check or a run has found in it
     criteria: Criteria = field(default_factory=Criteria)
     trials: dict[str, Trial] = field(default_factory=dict)
+    store: Store | None = None  # which holds the sampler's attempts
+    listener: Listener = field(default_factory=Listener)
+    private: bool = False  # every attempt runs in a copy of its folder
+    tag: str = ""  # tells its attempts from those of the workload that it was derived from
     _start: Case | None = None
     _tracker: Tracker | None = None
 
     def job(self, side: Side) -> Job:
         job = self.make(self.entry, side)
+        job = trackers.varied(
+            replace(job, private=self.private), f"{self.tag} {job.case.workload.tag}".strip()
+        )
         self._start = self._start or job.case
-        return trackers.varied(job, job.case.workload.tag)
+        return job
+
+    def jobs(self) -> tuple[Job, Job | None]:
+        """Return the case to search, and the one to hold it against."""
+        return self.job(self.side), self.job(self.old) if self.old else None
+
+    def keys(self) -> tuple[str, ...]:
+        return tuple(job.case.key for job in self.jobs() if job)
 
     def follow(self, bad: Job, good: Job | None) -> Tracker:
         self._tracker = trackers.follow(self.sampler, bad, good, self.attempts, self.known, self.criteria)
         return self._tracker
 
+    def derived(self, workload: Workload | None = None, tag: str = "") -> Self:
+        """Return a new search with the same sides and attempts, of this workload or of a smaller one."""
+        entry = replace(self.entry, workload=workload or self.entry.workload)
+        return replace(self, entry=entry, tag=tag or self.tag, trials={}, _start=None, _tracker=None)
+
+    def witness(self, tracker: Tracker) -> Record:
+        """Return an attempt of the start that has the trouble."""
+        trouble, key = tracker.trouble, tracker.start.case.key
+        own = (record for (case, _), record in self.sampler.records.items() if case == key)
+        if isinstance(trouble, Failure):
+            return next(record for record in own if failures.shows(record, trouble.signature))
+        return next(record for record in own if record.ok)
+
+    def code(self, record: Record) -> OwnCode:
+        """Return the user's code, as an attempt ran it."""
+        assert self.store
+        return OwnCode(record.case.workload, *load_sources(self.store.folder, record))
+
     def conclude(self, search: Callable[[Self], Conclusion]) -> Search:
         """Run a search, which returns its conclusion or raises Undecided."""
         try:
-            conclusion, doubt = search(self), ""
+            conclusion, doubt, late = search(self), "", False
         except Undecided as why:
-            conclusion, doubt = None, str(why)
+            conclusion, doubt, late = None, str(why), isinstance(why, OutOfTime)
         assert self._start
         trouble = self._tracker.trouble if self._tracker else None
         return Search(
-            self._start, trouble, conclusion, self.trials, doubt, self.old.spec.label if self.old else ""
+            self._start,
+            trouble,
+            conclusion,
+            self.trials,
+            doubt,
+            self.old.spec.label if self.old else "",
+            late,
         )
 
 

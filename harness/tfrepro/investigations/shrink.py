@@ -1,12 +1,11 @@
 """Find the smallest parameters that keep a trouble, or the value of one at which it begins."""
 
 import contextlib
-import time
 from collections.abc import Callable
 
 from tfrepro.catalog import Entry, unknown
 from tfrepro.diagnosis import signatures
-from tfrepro.investigations.search import Investigation, find_edge, has_it, roundest
+from tfrepro.investigations.search import Budget, Investigation, OutOfTime, find_edge, has_it, roundest
 from tfrepro.model import Boundary, Smallest, Status, Trial, UsageError, assignments
 from tfrepro.runner import Job
 from tfrepro.trouble.trackers import NothingWrong, Tracker, Undecided, require_runs, varied
@@ -17,16 +16,12 @@ DOUBLINGS = 12
 PATIENCE = 8  # values beside a boundary that may fail otherwise before the search stops closing in
 
 
-class OutOfTime(Undecided):
-    pass
-
-
 def floors(entry: Entry, boundary: str | None = None) -> Sizes:
     """The parameters to vary, each with its least value."""
     report, params = entry.script.report, entry.workload.params
     if report is None:
         name = entry.script.name if entry.script.target else entry.script.path.name
-        raise UsageError(f"{name} has no parameters to shrink: make it a repro first")
+        raise UsageError(f"{name} has no parameters for --boundary: make it a repro first")
     whole = {name: min(1, value) for name, value in params.items() if type(value) is int}
     declared = {name: least for name, least in (report.shrink or {}).items() if name in whole}
     if boundary is None:
@@ -43,12 +38,9 @@ def floors(entry: Entry, boundary: str | None = None) -> Sizes:
 class Resizer:
     """Tries one workload at other sizes, while the budget lasts."""
 
-    def __init__(
-        self, investigation: Investigation, budget_s: float, clock: Callable[[], float] = time.monotonic
-    ) -> None:
-        self.investigation, self.start = investigation, investigation.job(investigation.side)
-        self._old = investigation.job(investigation.old) if investigation.old else None
-        self._budget_s, self._clock, self._began = budget_s, clock, clock()
+    def __init__(self, investigation: Investigation, budget: Budget) -> None:
+        self.investigation, self.budget = investigation, budget
+        self.start, self._old = investigation.jobs()
 
     def size(self, name: str) -> int:
         return int(self.start.case.workload.params[name])
@@ -61,10 +53,6 @@ class Resizer:
         tag, params = assignments(self.changes(sizes)), self.start.case.workload.params | sizes
         return varied(self.start, tag, params=params), self._old and varied(self._old, tag, params=params)
 
-    def check_time(self) -> None:
-        if self._clock() - self._began >= self._budget_s:
-            raise OutOfTime(f"the budget of {self._budget_s:g} s ran out")
-
     def has_it(self, tracker: Tracker, sizes: Sizes, confirm: bool = False) -> bool | None:
         """Confirming is exempt from the budget, since no answer is given without it."""
         name, trials = (
@@ -73,7 +61,7 @@ class Resizer:
         )
         if confirm or name not in trials:
             if not confirm:
-                self.check_time()
+                self.budget.check()
             job, old = self.jobs(sizes)
             trials[name] = tracker.trial(job, confirm=confirm, old=old)
         return has_it(trials[name])
@@ -143,6 +131,6 @@ def _bracket(resizer: Resizer, name: str) -> tuple[Tracker, int]:
             if old or signatures(first) or investigation.attempts > 1:
                 return investigation.follow(job, old), value
         investigation.trials[f"{name}={value}"] = Trial(Status.CLEAR, (first,))
-        resizer.check_time()
+        resizer.budget.check()
         healthy, value = value, max(1, 2 * value)
     raise Undecided(f"nothing is wrong with {name} up to {healthy}")

@@ -25,9 +25,11 @@ from tfrepro.model import (
     Environment,
     Failure,
     Record,
+    Reduced,
     Run,
     Smallest,
     Switch,
+    Triage,
     Trouble,
     TroubledCase,
     UsageError,
@@ -63,6 +65,11 @@ class StoredSearch:
             if found.fixing:  # a failure needs no other side
                 return before, () if isinstance(answer.trouble, Failure) else after
             return after, before
+        if isinstance(found, Reduced | Triage):
+            bad, good = (
+                _last([c for c in self.cases if c[0].case.key == key]) for key in (*found.cases, "")[:2]
+            )
+            return bad, good
         if not start or answer.command == "bisect":
             return (), ()
         if isinstance(found, Smallest | Boundary):
@@ -146,6 +153,8 @@ def choose(folder: Path, name: str | None) -> TroubledCase:
             known = name is None or any(_is_named(records, name) for records in _cases(run))
             raise UsageError(_refusal(folder, name, known, foremost, troubled))
         chosen = foremost[0]
+    elif steps := searches[folder].answer.steps:
+        return replace(chosen, answers=tuple(step for step in steps if step.conclusion))
     workload = chosen.witness.case.workload
     labels = workload.label, replace(workload, tag="").label
     judged = [(s.answer, s.objection(chosen)) for s in searches.values() if s.answer.workload in labels]
@@ -159,7 +168,8 @@ def choose(folder: Path, name: str | None) -> TroubledCase:
 def _cases(run: Run) -> tuple[Attempts, ...]:
     grouped: dict[str, list[Record]] = {}
     for record in run.records:
-        if record.evidence and not record.skipped and record.case.workload.reseeded is None:
+        workload = record.case.workload
+        if record.evidence and not record.skipped and workload.reseeded is None and not workload.inspect:
             grouped.setdefault(record.case.label, []).append(record)
     return tuple(map(tuple, grouped.values()))
 

@@ -28,9 +28,10 @@ from tfrepro.trouble.trackers import Undecided
 _RUINOUS = (Kind.NAN_LOSS, Kind.GPU_FAULT)
 
 
-def workarounds(investigation: Investigation) -> Workarounds:
+def workarounds(investigation: Investigation, small: Investigation | None = None) -> Workarounds:
+    """With a `small` form of the workload, that screens the switches. They are confirmed on the original."""
     side, sampler, trials = investigation.side, investigation.sampler, investigation.trials
-    start, old = investigation.job(side), investigation.job(investigation.old) if investigation.old else None
+    start, old = investigation.jobs()
     tracker = investigation.follow(start, old)
     confirmed = tracker.trial(start, confirm=True)
     if confirmed.status is not Status.SHOWS:
@@ -43,7 +44,9 @@ def workarounds(investigation: Investigation) -> Workarounds:
     to_try = {switch.name: switch for switch in found if not switches.lifts_cap(switch, typical)}
     jobs = {name: investigation.job(replace(side, switches=(switch,))) for name, switch in to_try.items()}
     # All are screened before any is confirmed: those that change nothing sharpen the failure's rate.
-    trials.update({name: tracker.trial(job) for name, job in jobs.items()})
+    screen = small.follow(*small.jobs()) if small else tracker
+    for name, switch in to_try.items():
+        trials[name] = screen.trial((small or investigation).job(replace(side, switches=(switch,))))
     for name in [name for name, trial in trials.items() if trial.status is Status.CLEAR]:
         # Each switch is one more chance for a flaky failure to stay away by luck.
         trials[name] = _unless_worse(tracker.trial(jobs[name], confirm=True, risk=RISK / len(jobs)), seen)

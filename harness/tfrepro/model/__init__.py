@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tfrepro.model.comparison import *  # noqa: F403
     from tfrepro.model.errors import *  # noqa: F403
     from tfrepro.model.evidence import *  # noqa: F403
+    from tfrepro.model.explanation import *  # noqa: F403
     from tfrepro.model.outputs import *  # noqa: F403
     from tfrepro.model.redaction import *  # noqa: F403
     from tfrepro.model.run import *  # noqa: F403
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 else:
     # Each after those that it imports.
     _MODULES = ("errors", "words", "secrets", "redaction", "workload", "setting", "series")
-    _MODULES += ("outputs", "evidence", "run", "trouble", "comparison", "answer", "bundle")
+    _MODULES += ("outputs", "evidence", "run", "trouble", "comparison", "explanation", "answer", "bundle")
 
     def __getattr__(name: str) -> object:
         for module in () if name in _MODULES or name.startswith("_") else _MODULES:

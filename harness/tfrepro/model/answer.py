@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 import msgspec
 
 from tfrepro.model.comparison import Criteria, PackageChange, SideOptions
+from tfrepro.model.explanation import Explanation
 from tfrepro.model.setting import Case
-from tfrepro.model.trouble import ChangedResult, Measure, Ratio, Signature, Trial, Trouble
+from tfrepro.model.trouble import ChangedResult, Measure, Ratio, Signature, Status, Trial, Trouble
 from tfrepro.model.workload import Switch, Value
 
 BUDGET_S = 900.0  # after which `shrink` starts no new trial
+TRIAGE_BUDGET_S = 1800.0
+SMALLEST = "smallest.py"
 
 
 class Bisection(msgspec.Struct, frozen=True, tag_field="kind", tag="bisection"):
@@ -39,6 +42,25 @@ class Smallest(msgspec.Struct, frozen=True, tag_field="kind", tag="smallest"):
     params: dict[str, int]
     out_of_time: bool = False
     unconfirmed: tuple[dict[str, int], ...] = ()  # smaller ones that did not hold when repeated
+
+    @property
+    def decided(self) -> bool:
+        return True
+
+
+class Reduced(msgspec.Struct, frozen=True, tag_field="kind", tag="reduced"):
+    """The smallest source in which the trouble was confirmed."""
+
+    files: dict[str, str]  # smallest.py and the modules that it still needs, as they lie in the folder
+    lines: int  # of them all
+    original_lines: int
+    cases: tuple[str, ...]  # the keys of the case that confirmed it, and of the old side's
+    trials: int = 0
+    path: tuple[tuple[int, int], ...] = ()  # the trials and the lines at each gain
+    needs_args: bool = False
+    reads: tuple[str, ...] = ()  # the project's files that it still reads
+    out_of_time: bool = False
+    unconfirmed: int = 0  # smaller ones that did not hold in a fresh process
 
     @property
     def decided(self) -> bool:
@@ -82,7 +104,33 @@ class Workarounds(msgspec.Struct, frozen=True, tag_field="kind", tag="workaround
         return bool(self.found or (self.tried and not self.unknown))
 
 
-Conclusion = Bisection | Smallest | Boundary | Workarounds
+class Newest(msgspec.Struct, frozen=True, tag_field="kind", tag="newest"):
+    """What the newest release of TensorFlow does with the trouble."""
+
+    version: str
+    status: Status
+    in_use: bool = False  # the trouble was found on it, so nothing more was tried
+
+    @property
+    def decided(self) -> bool:
+        return self.status in (Status.SHOWS, Status.CLEAR)
+
+
+class Triage(msgspec.Struct, frozen=True, tag_field="kind", tag="triage"):
+    """The report that was made. The answer's `steps` have the rest."""
+
+    cases: tuple[str, ...]  # the keys of the case that is reported, and of the old side's
+    old_has_it: bool = False
+    bundle: str = ""  # its folder, within that of the triage
+    verified: bool = False
+    verification: str = ""  # its verdict, or why there is no bundle
+
+    @property
+    def decided(self) -> bool:
+        return self.verified
+
+
+Conclusion = Bisection | Smallest | Reduced | Boundary | Workarounds | Explanation | Newest | Triage
 
 
 @dataclass(frozen=True)
@@ -95,6 +143,7 @@ class Search:
     trials: dict[str, Trial] = field(default_factory=dict)  # by release, sizes or switch
     doubt: str = ""  # why there is no conclusion
     old: str = ""  # the label of the side that the start was held against
+    out_of_time: bool = False  # that is the doubt
 
 
 @dataclass(frozen=True)
@@ -107,6 +156,7 @@ class SearchOptions:
     old: str | None = None
     boundary: str | None = None
     budget: float | None = None
+    include: tuple[str, ...] = ()
     criteria: Criteria = field(default_factory=Criteria)
     old_side: SideOptions = field(default_factory=SideOptions)
     new_side: SideOptions = field(default_factory=SideOptions)
@@ -116,7 +166,7 @@ class SearchOptions:
 class Answer:
     """A search with its wording, as answer.json holds it."""
 
-    command: str  # bisect, shrink or workarounds
+    command: str  # bisect, shrink, explain, workarounds or triage, whose steps also have `newest`
     workload: str  # the label of the workload that it started from
     workload_key: str
     target: str
@@ -131,3 +181,5 @@ class Answer:
     reference: str = ""  # the label of the environment that a slowdown is held against
     trouble: Trouble | None = None
     conclusion: Conclusion | None = None
+    out_of_time: bool = False  # the budget left it without a conclusion
+    steps: tuple["Answer", ...] = ()  # of a triage

@@ -61,6 +61,7 @@ class Raised:
     statement: str = ""  # the innermost line of source
     missing_module: str | None = None  # a top-level module that the file itself imports and that is absent
     context: str | None = None  # the innermost exception that was being handled then; None if not recorded
+    frames: tuple[Frame, ...] = ()  # of its traceback and then its cause's, the innermost last
 
 
 @dataclass(frozen=True)

@@ -119,3 +119,4 @@ class SourceKind(StrEnum):
     TEST = "test"
     NOTEBOOK = "notebook"
     MODEL = "model"
+    REDUCED = "reduced"  # what `shrink` has made of one of the others

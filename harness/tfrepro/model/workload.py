@@ -141,6 +141,9 @@ class Workload:
     data: str = ""  # a digest of a saved model and its inputs
     needs_bytes: int | None = None  # of a GPU's memory, as its header declares
     reduced: dict[str, Value] = field(default_factory=dict)  # the parameters that were lowered to fit the GPU
+    # A reduced script and its modules, by their paths from the root. They lie in no folder of the user's.
+    texts: dict[str, str] = field(default_factory=dict, repr=False)
+    inspect: dict[str, Value] = field(default_factory=dict)  # what `explain` has the worker look at, and how
 
     def too_large_for(self, name: str, memory_mib: int | None) -> str | None:
         """Why a GPU cannot hold it, if so."""
@@ -159,9 +162,9 @@ class Workload:
 
     @property
     def stored(self) -> "Workload":
-        """Without what is withheld. Its key stays the same."""
+        """Without what is withheld, or is stored elsewhere. Its key stays the same."""
         args, params = self._stored_arguments()
-        return replace(self, args=args, params=params, variables=self.stored_variables)
+        return replace(self, args=args, params=params, variables=self.stored_variables, texts={})
 
     @property
     def public(self) -> "Workload":

@@ -11,13 +11,17 @@ from tfrepro.model import (
     CAP,
     LEAST,
     RISK,
+    SMALLEST,
     Answer,
     Bisection,
     Boundary,
     ChangedResult,
     Cost,
+    Explanation,
     Failure,
+    Newest,
     PackageChange,
+    Reduced,
     RunOptions,
     Search,
     SearchOptions,
@@ -31,10 +35,11 @@ from tfrepro.model import (
     assignments,
     times,
 )
-from tfrepro.reports import text
+from tfrepro.reports import explanation, text
 from tfrepro.reports.markdown import bullets, table
 from tfrepro.reports.terminal import new_table
 
+MOST_SHOWN = 60  # lines
 Wording = tuple[str, list[str], dict[str, Value]]  # the headline, further lines, and the flat facts
 
 # Each command's name for what it tries, and its words for a trial's status.
@@ -44,6 +49,10 @@ _TABLES = {
         {Status.SHOWS: "bad", Status.CLEAR: "good", Status.OTHER: "skipped", Status.UNKNOWN: "skipped"},
     ),
     "shrink": ("tried", {}),
+    "newest": (
+        "release",
+        {Status.SHOWS: "still there", Status.CLEAR: "gone", Status.OTHER: "fails otherwise"},
+    ),
     "workarounds": (
         "switch",
         {Status.SHOWS: "still there", Status.CLEAR: "clears it", Status.OTHER: "fails otherwise"},
@@ -70,11 +79,19 @@ def word(command: str, search: Search, options: RunOptions, own: SearchOptions |
             )
         case Workarounds():
             headline, lines, facts = _workarounds(found, search.old)
-        case None:
+        case Reduced():
+            headline, lines, facts = _reduced(found, options)
+        case Explanation():
+            headline, lines, facts = explanation.wording(found)
+        case Newest():
+            headline, lines, facts = _newest(found, search), [], {"newest": found.version}
+        case _:
             headline, lines, facts = f"undecided: {search.doubt}", [], {}
-    heading, words = _TABLES[command]
+    heading, words = _TABLES.get(command, _TABLES["shrink"])
     names = sorted(search.trials, key=Version) if command == "bisect" else list(search.trials)
     trials = ((name, search.trials[name]) for name in names)
+    header: tuple[str, ...] = (heading, "result", "evidence")
+    rows = tuple((name, words.get(trial.status, trial.status.value), str(trial)) for name, trial in trials)
     return Answer(
         command,
         workload.label,
@@ -83,14 +100,15 @@ def word(command: str, search: Search, options: RunOptions, own: SearchOptions |
         followed=str(trouble or ""),
         decided=found is not None and found.decided,
         headline=headline,
-        lines=(*lines, *([_rule(trouble)] if trouble else [])),
-        header=(heading, "result", "evidence"),
-        rows=tuple((name, words.get(trial.status, trial.status.value), str(trial)) for name, trial in trials),
+        lines=(*lines, *([_rule(trouble)] if trouble and rows and not isinstance(found, Reduced) else [])),
+        header=explanation.table(found)[0] if isinstance(found, Explanation) else header,
+        rows=explanation.table(found)[1] if isinstance(found, Explanation) else rows,
         facts=facts,
         measure=trouble.measure if isinstance(trouble, Cost) else None,
         reference=trouble.reference if isinstance(trouble, Cost | ChangedResult) else "",
         trouble=trouble,
         conclusion=found,
+        out_of_time=search.out_of_time,
     )
 
 
@@ -100,19 +118,26 @@ def show(answer: Answer, console: Console) -> None:
     if answer.followed:
         console.print(Text(text.one_line(f"Following: {answer.followed}")))
     if answer.rows:
-        grid = new_table(*answer.header)
+        # Shapes and values are too long for a column beside the others.
+        shown = [at for at, heading in enumerate(answer.header) if heading != "detail"]
+        grid = new_table(*(answer.header[at] for at in shown))
         for row in answer.rows:
-            grid.add_row(*(Text(text.one_line(cell, 160)) for cell in row))
+            grid.add_row(*(Text(text.one_line(row[at], 160)) for at in shown))
         console.print("", grid, sep="\n")
     console.print()
+    for suspect in answer.conclusion.suspects if isinstance(answer.conclusion, Explanation) else ():
+        if suspect.detail:
+            console.print(
+                Text(text.one_line(f"{suspect.layer or explanation.name(suspect)}: {suspect.detail}"))
+            )
     for line in answer.lines:
         console.print(Text(text.one_line(line, 1000)))
-    if paste := _paste(answer):
+    if paste := _paste(answer) or _script(answer):
         console.print(Text(f"\n{text.plain(paste)}\n"), soft_wrap=True)  # a wrapped line would not paste
     console.print(Text(text.one_line(answer.headline), "bold"), soft_wrap=True)
 
 
-def markdown(answer: Answer) -> str:
+def markdown(answer: Answer, *, script: bool = True) -> str:
     """Without a heading, so that it fits under any."""
     followed = f", following {answer.followed}" if answer.followed else ""
     parts = [f"**{text.markdown(answer.headline)}**", text.markdown(f"{_title(answer)}{followed}.")]
@@ -122,6 +147,8 @@ def markdown(answer: Answer) -> str:
         parts.append(bullets(answer.lines))
     if paste := _paste(answer):
         parts.append(text.fenced(paste))
+    if script and (code := _script(answer)):
+        parts.append(text.fenced(code, "python"))
     return "\n\n".join(parts) + "\n"
 
 
@@ -132,6 +159,12 @@ def _title(answer: Answer) -> str:
 def _paste(answer: Answer) -> str:
     """Commands or code, whose spacing and line breaks matter."""
     return str(answer.facts.get("paste", ""))
+
+
+def _script(answer: Answer) -> str:
+    """The reduced script, if it is short enough to be read in passing."""
+    found = answer.conclusion
+    return found.files[SMALLEST].rstrip() if isinstance(found, Reduced) and found.lines <= MOST_SHOWN else ""
 
 
 def _rule(trouble: Trouble) -> str:
@@ -183,6 +216,31 @@ def _smallest(found: Smallest, start: Mapping[str, Value]) -> Wording:
     lines += ["It may shrink further: the budget ran out."] * found.out_of_time
     lines += [f"Passed over {assignments(s)}, which did not hold when repeated." for s in found.unconfirmed]
     return f"smallest: {assignments(found.params)}", lines, {f"param.{n}": v for n, v in found.params.items()}
+
+
+def _reduced(found: Reduced, options: RunOptions) -> Wording:
+    modules = [name for name in found.files if name != SMALLEST]
+    lines = [f"It was confirmed in a fresh process, after {text.count(found.trials, 'trial')}."]
+    lines += [f"It needs these beside it: {', '.join(modules)}."] * bool(modules)
+    lines += [f"It reads {', '.join(found.reads[:5])}, so run it in your own folder."] * bool(found.reads)
+    lines += [f"It needs the arguments {shlex.join(options.args)}."] * bool(found.needs_args and options.args)
+    lines += ["It may shrink further: the budget ran out. Go on with --resume."] * found.out_of_time
+    if found.unconfirmed:
+        lines.append(
+            f"Passed over {text.count(found.unconfirmed, 'smaller draft')} that did not hold when repeated."
+        )
+    facts: dict[str, Value] = {"file": SMALLEST, "lines": found.lines, "original_lines": found.original_lines}
+    headline = f"smallest: {SMALLEST}, {text.count(found.lines, 'line')} of {found.original_lines}"
+    return headline, lines, facts | {"trials": found.trials}
+
+
+def _newest(found: Newest, search: Search) -> str:
+    if found.in_use:
+        return f"still there: {found.version} is the newest release"
+    if found.decided:
+        state = "gone" if found.status is Status.CLEAR else "still there"
+        return f"{state} in {found.version}, the newest release"
+    return f"undecided: in {found.version}, the newest release, {search.trials[found.version]}"
 
 
 def _boundary(found: Boundary, search: Search) -> Wording:

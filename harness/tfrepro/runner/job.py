@@ -20,6 +20,7 @@ class Job:
     turn_steps: int = 0
     suite: str = ""  # what a test was collected from; those of one suite may share a process
     position: int = 0  # in pytest's order
+    private: bool = False  # it runs in a copy of its folders
 
 
 class Listener:

@@ -17,6 +17,7 @@ from tfrepro.model import (
     Evidence,
     GpuSample,
     Kind,
+    Metrics,
     Record,
     Result,
     Start,
@@ -25,11 +26,13 @@ from tfrepro.model import (
     redaction,
     secrets,
 )
+from tfrepro.runner.copies import Copies
 from tfrepro.runner.fitness import Fitness
 from tfrepro.runner.job import Job, Listener
 from tfrepro.runner.templates import Templates
 from tfrepro.store import TEXT, Store, attempt_files
 from tfrepro.supervisor import Observation, Pair, Seat, Session, supervise
+from tfrepro.worker.private import REFUSAL
 
 MOST_THREADS = 256
 # The variables that are worth recording.
@@ -64,12 +67,14 @@ class Runner:
         self._jobs, self._cold = jobs, not warm_caches
         self._fitness = Fitness(listener)
         self._templates = Templates(listener, cold_caches=self._cold)
+        self._copies = Copies(listener)
         self._baselines: dict[Device, GpuSample | None] = {}
         self._host = devices.describe_host()
 
     def close(self) -> None:
-        """End the processes that attempts were forked from."""
+        """End the processes that attempts were forked from, and remove the copies that they ran in."""
         self._templates.close()
+        self._copies.close()
 
     def run(self, jobs: Sequence[Job]) -> list[Record]:
         """A record for each job, in their order. Each is stored as it ends."""
@@ -190,24 +195,29 @@ class Runner:
             self._baselines[case.device] = devices.snapshot(case.device)
         baseline = self._baselines[case.device]
         try:
-            with self._templates.lend(job, cancel) as template:
+            with (
+                self._copies.lend(replace(job, case=case)) as placed,
+                self._templates.lend(placed.job, cancel) as template,
+            ):
                 seen = supervise(
-                    case,
+                    placed.job.case,
                     job.limits,
                     folder,
-                    directory=job.directory,
+                    directory=placed.job.directory,
                     inherited=job.inherited,
                     cold_caches=self._cold,
                     gpu_baseline=baseline,
                     template=template,
                     seat=slot.seat,
                     session=session,
-                    settings={"seed_shift": job.repeat},
+                    settings={"seed_shift": job.repeat} | placed.settings,
                     cancel=cancel,
                     report=lambda progress: self._listener.progress(job, progress),
                 )
         except CannotRunError as error:
             return self._commit(job, folder, replace(blank, result=not_run(str(error))), Timeline())
+        if job.private:
+            seen = _as_at_home(seen, folder, placed.restored)
         evidence, result = self._conclude(case, seen, _remove_secrets(folder, case.workload, seen.variables))
         record = replace(
             blank,
@@ -230,6 +240,11 @@ class Runner:
     def _conclude(self, case: Case, seen: Observation, hide: Callable[[str], str]) -> tuple[Evidence, Result]:
         """Judged as it was seen, since a password can be a word that the diagnosis looks for."""
         result = diagnose(case, seen.evidence, seen.timeline, self._host.system)
+        if (raised := seen.evidence.raised) and REFUSAL in raised.message + raised.cause:
+            why = (raised.cause or raised.message).partition(REFUSAL)[2].splitlines()[0]
+            result = not_run(f"it runs in a copy of its folder, and tried to change a file outside it{why}")
+        elif case.workload.inspect:  # its figures are those of the inspection
+            result = replace(result, metrics=Metrics(wall_s=result.metrics.wall_s))
         evidence = secrets.map_strings(hide, seen.evidence)
         if evidence != seen.evidence:  # the summary is cut short, perhaps inside a secret
             clean = diagnose(case, evidence, seen.timeline, self._host.system)
@@ -276,8 +291,20 @@ def _remove_secrets(folder: Path, workload: Workload, variables: Mapping[str, st
     values = redaction.secret_values(variables)
     values |= redaction.with_quoted(redaction.argument_secrets(workload.arguments))
     remove = redaction.remover(values)
-    for path in (path for path in attempt_files(folder) if values and path.suffix in TEXT):
-        text = path.read_bytes().decode(errors="surrogateescape")
-        if (clean := remove(text)) != text:
-            path.write_bytes(clean.encode(errors="surrogateescape"))
+    if values:
+        _rewrite(folder, remove)
     return remove
+
+
+def _as_at_home(seen: Observation, folder: Path, restored: Callable[[str], str]) -> Observation:
+    """Put the user's paths in place of a private copy's, in the attempt's files too."""
+    _rewrite(folder, restored)
+    texts = {name: getattr(seen, name) for name in ("evidence", "variables", "printed", "code")}
+    return replace(seen, **secrets.map_strings(restored, texts))
+
+
+def _rewrite(folder: Path, change: Callable[[str], str]) -> None:
+    for path in (path for path in attempt_files(folder) if path.suffix in TEXT):
+        text = path.read_bytes().decode(errors="surrogateescape")
+        if (changed := change(text)) != text:
+            path.write_bytes(changed.encode(errors="surrogateescape"))

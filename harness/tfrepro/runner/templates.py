@@ -4,7 +4,6 @@ import contextlib
 import os
 import threading
 from collections.abc import Iterator
-from pathlib import Path
 
 from tfrepro import catalog
 from tfrepro.model import Case, Phase, Start, digest
@@ -16,16 +15,16 @@ MOST_IDLE = 4  # each holds about half a gigabyte
 
 def unforkable(case: Case) -> str | None:
     """Why a fork could answer differently from a fresh process, if it could."""
-    symptom = case.workload.symptom
-    if symptom is None:
+    source, symptom = catalog.source_of(case.workload), case.workload.symptom
+    if not source.forks:
         return "it is not a repro"
     if PORTABLE:
         return "forking needs Linux"
     if case.device.is_gpu:
         return "it runs on a GPU"
-    if {Phase.IMPORT, Phase.EXIT} & set(symptom.phases):
+    if symptom and {Phase.IMPORT, Phase.EXIT} & set(symptom.phases):
         return "its symptom is in the import or at exit"
-    if "tensorflow" not in catalog.leading_imports(Path(case.workload.path)):
+    if "tensorflow" not in source.preloads():
         return "it does not import TensorFlow before everything else"
     return None
 
@@ -58,7 +57,7 @@ class Templates:
 
     def _obtain(self, job: Job, cancel: threading.Event) -> tuple[str, Template] | None:
         case, workload = job.case, job.case.workload
-        preload = catalog.leading_imports(Path(workload.path))
+        preload = catalog.source_of(workload).preloads()
         folder = os.path.dirname(os.path.realpath(workload.path))
         key = digest(
             case.environment.python,

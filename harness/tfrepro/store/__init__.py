@@ -7,6 +7,7 @@ from tfrepro.store.reader import (
     CHECK,
     COMPARISON,
     MANIFEST,
+    REDUCTION,
     SEARCH,
     TEXT,
     VERIFICATION,
@@ -18,6 +19,7 @@ from tfrepro.store.reader import (
     load_code,
     load_file,
     load_modules,
+    load_sources,
     load_timeline,
     source_file,
 )

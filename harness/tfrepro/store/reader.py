@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import TypeVar
 
+from tfrepro.catalog import imports
 from tfrepro.model import Code, Manifest, Record, Run, Sample, Step, Timeline, UsageError, Workload
 from tfrepro.store.codec import Unreadable, read_csv, read_json
 
@@ -14,6 +15,7 @@ CHECK = "check.json"
 COMPARISON = "comparison.json"
 VERIFICATION = "verification.json"
 SEARCH = "search.json"
+REDUCTION = "reduction.json"
 RECORD = "record.json"
 STEPS = "steps.csv"
 SAMPLES = "samples.csv"
@@ -85,6 +87,17 @@ def load_code(folder: Path, record: Record) -> Code:
     """The project's modules that an attempt imported. Raises Unreadable."""
     name = record.evidence and record.evidence.code
     return read_json(modules_file(folder, name), Code) if name else Code()
+
+
+def load_sources(folder: Path, record: Record) -> tuple[str, dict[str, str], Code]:
+    """Return an attempt's script, the modules beside it, and the project's. Raises UsageError."""
+    workload = record.case.workload
+    try:
+        script = imports.decode(source_file(folder, workload.sha256).read_bytes())
+        return script, load_modules(folder, workload), load_code(folder, record)
+    except (*imports.UNREADABLE, Unreadable) as error:
+        why = getattr(error, "strerror", error)
+        raise UsageError(f"{folder} has lost the source of {workload.label}: {why}") from None
 
 
 def load_timeline(folder: Path, record: Record) -> Timeline:

@@ -1,6 +1,7 @@
 """One process in, evidence out. docs/design.md explains the design."""
 
-from tfrepro.supervisor.attempt import STACKS_FILE, Observation, Session, supervise
+from tfrepro.supervisor.attempt import INSPECTION_FILE, STACKS_FILE, Observation, Session, supervise
+from tfrepro.supervisor.log import LOG_FILE
 from tfrepro.supervisor.process import Cancelled, Template, Unforkable
 from tfrepro.supervisor.tree import PORTABLE, available_mib
 from tfrepro.supervisor.turns import Pair, Seat

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import shutil
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfrepro import devices
-from tfrepro.catalog import imports, source_of
+from tfrepro.catalog import imports
 from tfrepro.diagnosis.stage import key_threads, waits_in_tensorflow
 from tfrepro.model import Case, Code, Evidence, GpuSample, GpuUse, Limits, Stop, Timeline, Workload
 from tfrepro.supervisor import stacks
@@ -32,6 +33,7 @@ from tfrepro.supervisor.process import (
 from tfrepro.supervisor.tree import PORTABLE, system
 from tfrepro.supervisor.turns import Seat
 from tfrepro.supervisor.watch import GpuWatch, Halt, Progress, Watch
+from tfrepro.worker.inspection import INSPECTION_FILE
 
 STACKS_FILE = "stacks.txt"
 MOST_NAMES = 2000
@@ -97,8 +99,8 @@ def supervise(
     The workload runs in `directory`, and its variables start from `inherited`, or else from this
     process's. A `template` must have been made with the same two. With a `seat` it takes turns with
     another attempt, and in a `session` its process may go on to the next test. `settings` go to the
-    worker. Raises `CannotRunError` if the workload has changed or cannot be started, and `Cancelled`
-    once `cancel` is set.
+    worker. Raises `CannotRunError` if the workload cannot be started, and `Cancelled` once
+    `cancel` is set.
     """
     with contextlib.ExitStack() as stack:
         session = session or stack.enter_context(Session())
@@ -115,7 +117,6 @@ def supervise(
             (running.launch.scratch / f"go-{running.made}").touch()
         else:
             session.close()
-            source_of(case.workload).read()
             launch = session.stack.enter_context(prepare(case, directory, inherited, cold_caches))
             running = _start(case, launch, template, session, seat, settings or {})
         session.running, process, dump = None, running.process, running.launch.scratch / DUMP_FILE
@@ -140,6 +141,8 @@ def supervise(
         found = watch.stacks or _crash_stacks(dump, log, process)
         if found:
             (folder / STACKS_FILE).write_text(found.text(), encoding="utf-8", errors="replace")
+        if (inspected := running.launch.scratch / INSPECTION_FILE).is_file():
+            shutil.copyfile(inspected, folder / INSPECTION_FILE)
         evidence = _evidence(watch, halt, found, wall_s, system.oom_kills() > oom_kills)
         evidence = replace(evidence, created=tuple(sorted(_names_in(directory) - present)[:5]))
         if template or running.made:  # its resident memory and import time say nothing about a real process's

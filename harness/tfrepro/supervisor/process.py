@@ -89,6 +89,7 @@ def write_job(case: Case, streams: Streams, scratch: Path, **overrides: object) 
         **source_of(workload).launch(),
         "scratch": str(scratch),
         "setup": workload.setup,
+        "inspect": workload.inspect,
         "reseeded": workload.reseeded or (),
         "seed_shift": 0,
         "turns": None,

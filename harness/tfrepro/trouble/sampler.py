@@ -23,6 +23,7 @@ class Sampler:
     ) -> None:
         self._attempt, self._forks = attempt, forks
         self.records = dict(stored or {})
+        self.before: Callable[[], None] = lambda: None  # is called ahead of new attempts, and may refuse them
 
     def sample(self, jobs: Sequence[Job], attempts: int) -> list[list[Record]]:
         """Return each case's first attempts. Those not yet stored are made, so resuming costs nothing.
@@ -38,6 +39,7 @@ class Sampler:
             if (key, repeat) not in self.records
         }
         if lacking:
+            self.before()
             self.records.update(zip(lacking, self._attempt(list(lacking.values())), strict=True))
         return [[self.records[key, repeat] for repeat in rounds] for key in keys]
 

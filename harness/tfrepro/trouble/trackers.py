@@ -61,7 +61,9 @@ class Tracker(ABC):
 
     def require_still_there(self, start: Job) -> None:
         """A script that resumes from its own checkpoint or cache stops failing, whatever is tried on it."""
-        again = varied(start, "again")
+        if start.private:  # each attempt began with the same files
+            return
+        again = varied(start, f"{start.case.workload.tag} again".strip())
         trials = (self.trial(again, confirm=confirm) for confirm in (False, True))
         if not any(
             t.status is Status.SHOWS
@@ -129,14 +131,20 @@ class CostTracker(Tracker):
             return Trial(Status.CLEAR)
         if job.case.key == self.start.case.key:
             return Trial(Status.SHOWS, tuple(self.sampler.sample([job], seen.samples[1])[0]), ratio=seen)
-        beside = varied(self._old, f"beside {job.case.workload.tag or job.case.environment.label}")
+        own, tag = self._old.case.workload.tag, job.case.workload.tag
+        name = tag.removeprefix(own).strip() or job.case.environment.label
+        beside = varied(self._old, f"{own} beside {name}".strip())
         reference = old or (beside if seen.estimate < GLARING else self._old)
         rule = costs.Rule(paired=reference is not self._old)
-        [first] = self.sampler.sample([job], 1)
+        glance = not confirm and seen.estimate >= GLARING
+        # A fork's steps take as long as a fresh process's. Its other figures are not its own.
+        quick = (glance and seen.measure is Measure.STEP and self.sampler.forked(job)) or job
+        [first] = self.sampler.sample([quick], 1)
         if not first[0].ok:
             return self._read([], first, rule)
-        if not confirm and seen.estimate >= GLARING:
-            [before] = self.sampler.sample([reference], 1 if rule.paired else seen.samples[0])
+        if glance:
+            other = (rule.paired and quick is not job and self.sampler.forked(reference)) or reference
+            [before] = self.sampler.sample([other], 1 if rule.paired else seen.samples[0])
             if self._settled(trial := self._read(before, first, rule)):
                 return trial
         [sides] = self.sampler.settle(

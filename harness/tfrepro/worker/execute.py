@@ -12,11 +12,12 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-from . import clocks, collector, forensics, memory
+from . import clocks, collector, forensics, memory, private
 from .channel import Channel
 from .children import Children
 from .datasets import Caches
 from .imports import ImportWatcher
+from .inspection import Inspection, inspector
 from .keras_steps import KerasSteps
 from .loops import Loops
 from .outputs import Outputs
@@ -46,6 +47,7 @@ def main(job_path: str, add_script_folder: bool) -> None:
         clocks.hurry()
     Caches(channel, runtime, stepper).install(watcher)
     Children(channel, runtime).install(watcher)
+    inspection = inspector(job, watcher, stepper, runtime)
     if job["setup"]:
         watcher.after("tensorflow", lambda module: _set_up(job["setup"], module))
     watcher.install()
@@ -58,7 +60,7 @@ def main(job_path: str, add_script_folder: bool) -> None:
     if job["root"]:
         Project(channel, job["root"]).install()
     if "control_fd" not in job:
-        _attempt(job, channel, runtime, stepper)
+        _attempt(job, channel, runtime, stepper, inspection)
         return
 
     from . import template
@@ -69,7 +71,7 @@ def main(job_path: str, add_script_folder: bool) -> None:
     job = _read(job_path)
     name = _module_name(job["path"])
     try:
-        _attempt(job, channel, runtime, stepper, forked=True)
+        _attempt(job, channel, runtime, stepper, inspection, forked=True)
     except SystemExit as leaving:
         template.leave(leaving.code, name)
     template.leave(0, name)
@@ -81,10 +83,18 @@ def _read(path: str) -> Any:
 
 
 def _attempt(
-    job: dict[str, Any], channel: Channel, runtime: Runtime, stepper: Stepper, forked: bool = False
+    job: dict[str, Any],
+    channel: Channel,
+    runtime: Runtime,
+    stepper: Stepper,
+    inspection: Inspection,
+    forked: bool = False,
 ) -> None:
     forensics.allow_stacks(job["dump_path"], job["dump_signal"], job["supervisor_pid"])
     sys.argv = [job["path"], *job["args"]]
+    if "private" in job:
+        private.enter(job)
+    inspection.begin()
     try:
         if forked:
             stepper.enter("import")
@@ -103,6 +113,7 @@ def _attempt(
         forensics.print_traceback(error)
         raise SystemExit(1) from None
     finally:
+        inspection.finish()
         stepper.enter("exit")
         runtime.inspect()
         peak_mib, mapped_mib = memory.peak_and_mapped_mib()

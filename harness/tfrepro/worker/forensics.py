@@ -11,6 +11,7 @@ from types import TracebackType
 
 PR_SET_PTRACER = 0x59616D61
 MESSAGE_LIMIT = 6000
+END_FRAMES = 20  # that are kept of each end of a long traceback
 
 
 def allow_stacks(dump_path: str, dump_signal: int | None, supervisor_pid: int) -> None:
@@ -55,8 +56,20 @@ def describe(error: BaseException, script: str) -> dict[str, object]:
         "cause": "" if cause is error else f"{type(cause).__name__}: {_message(cause)}",
         "context": "" if context is cause else f"{type(context).__name__}: {_message(context)}",
         "statement": _statement(error),
+        "frames": [*_frames(error), *(() if cause is error else _frames(cause))],
         "missing_module": getattr(error, "name", None) if missing else None,
     }
+
+
+def _frames(error: BaseException) -> list[dict[str, object]]:
+    frames: list[dict[str, object]] = []
+    trace = error.__traceback__
+    while trace is not None:
+        code = trace.tb_frame.f_code
+        file = code.co_filename.encode(errors="replace").decode()
+        frames.append({"function": code.co_name, "file": file, "line": trace.tb_lineno})
+        trace = trace.tb_next
+    return frames if len(frames) <= 2 * END_FRAMES else frames[:END_FRAMES] + frames[-END_FRAMES:]
 
 
 def exit_reason(leaving: SystemExit) -> str:

@@ -9,37 +9,17 @@ from __future__ import annotations
 
 import functools
 import threading
-from typing import Any, Callable, Mapping
+from typing import Any
 
 from . import turns
 from .calls import Traced, Work, describe_concrete
+from .hooks import CONCRETE, FUNCTIONS, KERAS_ROOTS, MODELS, OPTIMIZERS, TAPES, TENSORFLOW_ROOTS, patch
 from .imports import ImportWatcher
 from .keras_steps import LOOPS
 from .nests import first_leaf, number, rows
 from .outputs import Outputs
-from .runtime import ROOTS, Runtime, user_frame
+from .runtime import Runtime, user_frame
 from .steps import Stepper
-
-KERAS_ROOTS = ("keras.src", "keras", "tf_keras.src", *(root + ".python.keras" for root in ROOTS))
-# Where the releases from 1.14 to 2.22 keep each class.
-MODELS = ("models.model:Model", "engine.training:Model")
-OPTIMIZERS = (
-    "optimizers.base_optimizer:BaseOptimizer",
-    "optimizers.optimizer:_BaseOptimizer",
-    "optimizers.optimizer_experimental.optimizer:_BaseOptimizer",
-    "optimizers.legacy.optimizer_v2:OptimizerV2",
-    "optimizers.optimizer_v2.optimizer_v2:OptimizerV2",
-    "optimizer_v2.optimizer_v2:OptimizerV2",
-)
-FUNCTIONS = ("eager.polymorphic_function.polymorphic_function:Function", "eager.def_function:Function")
-CONCRETE = (
-    "eager.polymorphic_function.concrete_function:ConcreteFunction",
-    "eager.polymorphic_function.monomorphic_function:ConcreteFunction",
-    "eager.function:ConcreteFunction",
-)
-TAPES = ("eager.backprop:GradientTape",)
-
-Hook = Callable[..., Any]  # takes the original method, its arguments and its keywords
 
 
 class _Thread(threading.local):
@@ -60,7 +40,6 @@ class Loops:
         self._described: dict[object, tuple[str, bool]] = {}
 
     def install(self, watcher: ImportWatcher) -> None:
-        tensorflow = [root + ".python" for root in ROOTS]
         on_batch = {
             name: functools.partial(self._on_batch, name)
             for name in ("train_on_batch", "test_on_batch", "predict_on_batch")
@@ -76,13 +55,12 @@ class Loops:
                 {name: functools.partial(self._keras_loop, name) for name in LOOPS.values()},
             ),
             (KERAS_ROOTS, OPTIMIZERS, optimizer),
-            (tensorflow, ("training.optimizer:Optimizer",), optimizer),
-            (tensorflow, FUNCTIONS, {"__call__": self._function}),
-            (tensorflow, CONCRETE, {"__call__": self._concrete}),
-            (tensorflow, TAPES, tape),
+            (TENSORFLOW_ROOTS, ("training.optimizer:Optimizer",), optimizer),
+            (TENSORFLOW_ROOTS, FUNCTIONS, {"__call__": self._function}),
+            (TENSORFLOW_ROOTS, CONCRETE, {"__call__": self._concrete}),
+            (TENSORFLOW_ROOTS, TAPES, tape),
         ):
-            for module, _, name in (f"{root}.{place}".partition(":") for root in roots for place in places):
-                watcher.after(module, functools.partial(_patch, name, hooks))
+            patch(watcher, roots, places, hooks, "loops")
         self._runtime.on_trace = self._traced_graph
 
     def _outermost(self) -> bool:
@@ -252,20 +230,3 @@ def _caller() -> object:
     """Return the user's line that led here. A model made anew for each step is one series."""
     frame = user_frame()
     return frame.f_code.co_filename, frame.f_lineno
-
-
-def _patch(name: str, hooks: Mapping[str, Hook], module: Any) -> None:
-    owner = getattr(module, name, None)
-    for method, hook in hooks.items() if owner else ():
-        original = getattr(owner, method, None)
-        if original is not None and not hasattr(original, "_tfrepro_hook"):
-            setattr(owner, method, _hooked(original, hook))
-
-
-def _hooked(original: Any, hook: Hook) -> Any:
-    @functools.wraps(original)  # with the library's module, which keeps AutoGraph from converting it
-    def method(*args: Any, **kwargs: Any) -> Any:
-        return hook(original, args, kwargs)
-
-    method._tfrepro_hook = True  # type: ignore[attr-defined]
-    return method

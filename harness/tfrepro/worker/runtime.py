@@ -46,9 +46,10 @@ def _log_compiles(module: Any) -> None:
     import ctypes
 
     library = os.path.join(os.path.dirname(module.__file__), "libtensorflow_framework.so.2")
-    logger = b"device_compilation_profiler"
-    with contextlib.suppress(OSError, AttributeError):
-        getattr(ctypes.CDLL(library), _PREPEND_VMODULE)(ctypes.c_size_t(len(logger)), logger, 1)
+    for logger, _, level in (entry.partition("=") for entry in os.environ["TF_CPP_VMODULE"].split(",")):
+        with contextlib.suppress(OSError, AttributeError, ValueError):
+            prepend, name = getattr(ctypes.CDLL(library), _PREPEND_VMODULE), logger.encode()
+            prepend(ctypes.c_size_t(len(name)), name, int(level))
 
 
 class Runtime:

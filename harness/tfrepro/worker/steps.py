@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Callable
 
 from . import memory, turns
 from .channel import Channel
@@ -29,6 +29,8 @@ class Stepper:
     def __init__(self, channel: Channel, runtime: Runtime) -> None:
         self.count = 0
         self.turns: turns.Turns | None = None
+        # Is given each step's series, its seconds, and how long ago it ended.
+        self.on_step: Callable[[str, float, float], None] | None = None
         self._channel = channel
         self._runtime = runtime
         self._phase = ""
@@ -129,6 +131,8 @@ class Stepper:
         )
         if look:
             self._runtime.inspect()
+        if self.on_step:
+            self.on_step(series, seconds, ago)
         if self.turns:
             self.turns.after_step(self.count)
 

@@ -47,15 +47,7 @@ _ABOUT_MEMORY = (Outcome.OOM, Kind.MEMORY_GROWTH, Kind.RECOMPILE)
 class Bundle:
     def __init__(self, folder: Path, troubled: TroubledCase, include: Sequence[str] = ()) -> None:
         workload, witness_id = troubled.witness.case.workload, troubled.witness.id
-        try:
-            stored = imports.decode(store.source_file(folder, workload.sha256).read_bytes())
-            siblings, imported = (
-                store.load_modules(folder, workload),
-                store.load_code(folder, troubled.witness),
-            )
-        except (*imports.UNREADABLE, store.Unreadable) as error:
-            why = getattr(error, "strerror", error)
-            raise UsageError(f"{folder} has lost the source of {workload.label}: {why}") from None
+        stored, siblings, imported = store.load_sources(folder, troubled.witness)
         kind, directory = source_of(workload), store.load_file(folder, store.MANIFEST, Manifest).directory
         home = project.Project(troubled.witness, directory)
         included = home.include(include)

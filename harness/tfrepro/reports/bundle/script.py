@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import jinja2
 
 from tfrepro.catalog import Source, source_of
-from tfrepro.catalog.imports import imports, parse
+from tfrepro.catalog.imports import HEADER, imports, parse
 from tfrepro.devices import CACHE_VARIABLES
 from tfrepro.model import REDACTED, SCRIPT, ChangedResult, Export, Record
 from tfrepro.reports.bundle import setting
@@ -19,7 +19,6 @@ FRAMEWORKS = ("tensorflow", "keras", "tf_keras", "keras_cv")
 FLAT = Layout()
 MOST_NAMED = 20
 SET_UP = "_set_up_tensorflow()"
-_HEADER = re.compile(r"^# /// script[ \t]*\n(?:#(?: .*)?\n)*?# ///[ \t]*(?:\n|\Z)", re.MULTILINE)
 _PRINTED = b'(lambda value: print("%s gave", value) or value)('
 _FUTURE = re.compile(r"from __future__ import ")
 
@@ -30,7 +29,7 @@ def export(
     """Whatever is private must be gone from the arguments already."""
     workload, evidence = record.case.workload, record.evidence
     kind = source_of(workload)
-    source = _HEADER.sub("", source, count=1).lstrip("\n")
+    source = HEADER.sub("", source, count=1).lstrip("\n")
     inside = (path.removeprefix(f"{folder}/") for path in siblings for folder in ("", *layout.folders))
     own = {path.partition("/")[0].removesuffix(".py") for path in inside}
     modules = {name for text in (source, *siblings.values()) for _, name in imports(parse(text))}

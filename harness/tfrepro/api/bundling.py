@@ -1,0 +1,58 @@
+"""`bundle`."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from tfrepro import store
+from tfrepro.api.keywords import Text, Texts, text, texts
+from tfrepro.api.results import BundleResult
+from tfrepro.api.runs import listening
+from tfrepro.investigations import stored, verify
+from tfrepro.model import Rerun, Verification
+from tfrepro.model.bounds import MOST_ATTEMPTS, require_count
+
+
+def bundle(
+    folder: Text,
+    case: str | None = None,
+    *,
+    out: Text | None = None,
+    repeat: int | None = None,
+    include: Texts | None = None,
+    no_verify: bool = False,
+    progress: bool = False,
+) -> BundleResult:
+    """Turn a stored trouble into a report for upstream, and verify it by running its script.
+
+    Raises UsageError unless exactly one case is meant and `out` is free, and CannotRunError if writing fails.
+    """
+    from tfrepro.reports.bundle import ATTACHMENT_BYTES, Bundle, reserve
+
+    require_count("--repeat", repeat, MOST_ATTEMPTS)
+    folder = Path(text(folder, "folder"))
+    chosen = stored.choose(folder, case)
+    draft = Bundle(folder, chosen, texts(include, "include"))
+    with (
+        reserve(Path(text(out, "out")) if out else None, folder / draft.name, draft.scrubbed) as destination,
+        tempfile.TemporaryDirectory(prefix="tfrepro-bundle-") as scratch,
+    ):
+        found = Verification(Rerun.NOT_RUN, "--no-verify was given")
+        if not no_verify:
+            with store.Store(Path(scratch)) as opened, listening(progress, not chosen.signature) as listener:
+                expected = replace(chosen, trouble=draft.troubled.trouble)
+                found = verify.verify(expected, draft.export, draft.scrubbed, opened, listener, repeat)
+        destination.write(draft.files(found, Path(scratch)))
+    notes = [f"{chosen.witness.case.label}: {chosen.trouble}", *draft.export.caveats]
+    notes += [f"With the result of {answer.command}: {answer.headline}" for answer in chosen.answers]
+    notes += [f"Without the result of {command}: {why}." for command, why in chosen.mismatched]
+    if (size := destination.archive.stat().st_size) > ATTACHMENT_BYTES:
+        notes.append(f"The zip is {size / 1e6:.0f} MB, and GitHub takes 25 MB: drop some logs from it.")
+    return BundleResult(
+        exit_code=found.exit_code,
+        folder=destination.folder,
+        records=(*found.old_records, *found.records),
+        archive=destination.archive,
+        verification=found,
+        notes=tuple(notes),
+    )

@@ -1,0 +1,54 @@
+"""Tell the user's lines from a library's, and name them without the machine's paths."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import PurePosixPath
+
+from tfrepro.catalog import source_of
+from tfrepro.model import Code, Frame, Place, Workload, shortened
+
+_LIBRARY = re.compile(r".*(?:-packages|/lib/python[\d.]+|/Lib)/")
+
+
+class OwnCode:
+    """A workload's script and modules, each by its path from the project's root."""
+
+    def __init__(self, workload: Workload, script: str, beside: Mapping[str, str], imported: Code) -> None:
+        self.source, self.script, self.folders = source_of(workload), script, imported.folders
+        home = PurePosixPath(self.source.name).parent
+        self.modules = {str(home / path): text for path, text in beside.items()}
+        self.modules |= self.source.own(imported.files, script)
+
+    def own(self, file: str, line: int | None) -> Place | None:
+        """Return the place of a line, if it is the user's."""
+        file, files = file.replace("\\", "/"), self.modules | {self.source.name: self.script}
+        name, cell = PurePosixPath(self.source.name).name, re.search(r" cell \d+$", file)
+        if cell and file == name + cell[0]:
+            return Place(
+                file, line or 0, _line(self.script, int(self.source.line_in(self.script, f"{file}:{line}")))
+            )
+        # Among the libraries, only an installed copy of one of the project's packages is the user's.
+        found = [
+            path
+            for path in files
+            if (_LIBRARY.sub("", file) == path.removeprefix("src/") and "/" in path)
+            or (f"/{file}".endswith(f"/{path}") and not _LIBRARY.match(file))
+        ]
+        path = max(found, key=len, default="")
+        return Place(path, line, _line(files[path], line)) if path and line else None
+
+    def place(self, where: str) -> Place | None:
+        """Return the place of any FILE:LINE."""
+        file, _, line = where.replace("\\", "/").rpartition(":")
+        if not (file and line.isdecimal()):
+            return None
+        name = _LIBRARY.sub("", file) if _LIBRARY.match(file) else PurePosixPath(file).name
+        return self.own(file, int(line)) or Place(name, int(line))
+
+    def innermost(self, frames: Iterable[Frame]) -> Place | None:
+        places = [self.own(frame.file, frame.line) for frame in frames if not frame.native]
+        return next(filter(None, reversed(places)), None)
+
+
+def _line(text: str, number: int) -> str:
+    return shortened("".join(text.split("\n")[number - 1 : number]).strip(), 200)

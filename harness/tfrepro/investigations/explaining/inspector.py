@@ -1,0 +1,152 @@
+"""Make the attempts that look at a trouble closely, and read what they saw."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tfrepro import store
+from tfrepro.investigations.search import Investigation
+from tfrepro.model import Culprit, Limits, Record, Suspect, Value
+from tfrepro.supervisor import INSPECTION_FILE, LOG_FILE
+from tfrepro.trouble.trackers import varied
+
+
+@dataclass(frozen=True)
+class Row:
+    """Some time or memory, as the worker counted it."""
+
+    kind: Culprit
+    amount: float
+    name: str = ""
+    kernel: str = ""
+    layer: str = ""
+    node: str = ""
+    place: str = ""
+    shapes: str = ""
+    count: int = 0
+
+
+@dataclass(frozen=True)
+class Census:
+    step: int
+    resident: float
+    rows: tuple[Row, ...]
+
+    @property
+    def known(self) -> float:
+        return sum(row.amount for row in self.rows)
+
+
+@dataclass(frozen=True)
+class Check:
+    kind: str
+    error: float
+    layer: str = ""
+    detail: str = ""
+    place: str = ""
+    shapes: str = ""
+
+
+@dataclass(frozen=True)
+class Use:
+    name: str
+    place: str
+    checks: tuple[Check, ...]
+
+
+@dataclass(frozen=True)
+class Trace:
+    name: str
+    defined: str
+    place: str
+    number: int  # of the tf.function object
+    arguments: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Graph:
+    place: str
+    inputs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Inspected:
+    """inspection.json. Each of the worker's inspectors fills its own fields."""
+
+    problem: str = ""
+    rows: tuple[Row, ...] = ()
+    steps: int = 0
+    censuses: tuple[Census, ...] = ()
+    allocated: tuple[Row, ...] = ()
+    uses: tuple[Use, ...] = ()
+    traces: tuple[Trace, ...] = ()
+    functions: dict[str, Graph] = field(default_factory=dict)
+    nodes: dict[str, tuple[str, str]] = field(
+        default_factory=dict
+    )  # where each was made, and the user's line
+
+
+@dataclass(frozen=True)
+class Look:
+    record: Record
+    seen: Inspected
+
+    @property
+    def problem(self) -> str:
+        """Why it may have seen nothing."""
+        result = self.record.result
+        return self.seen.problem or (
+            "it saw nothing" if self.record.ok else f"{result.outcome}: {result.summary}"
+        )
+
+
+class Inspector:
+    def __init__(self, investigation: Investigation, witness: Record) -> None:
+        assert investigation.store
+        self.witness, self.code, self.folder = (
+            witness,
+            investigation.code(witness),
+            investigation.store.folder,
+        )
+        self._investigation = investigation
+
+    def look(
+        self,
+        tag: str,
+        options: Mapping[str, Value],
+        *,
+        old: bool = False,
+        attempt: int = 1,
+        variables: Mapping[str, str] | None = None,
+        limits: Limits | None = None,
+    ) -> Look:
+        """Its tag makes it a case of its own, so that no comparison takes it in."""
+        job = self._investigation.jobs()[old]
+        assert job
+        job = varied(
+            job, tag, inspect=dict(options), variables=job.case.workload.variables | dict(variables or {})
+        )
+        record = self._investigation.sampler.sample([replace(job, limits=limits or job.limits)], attempt)[0][
+            -1
+        ]
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            return Look(
+                record, msgspec.json.decode(self._file(record, INSPECTION_FILE).read_bytes(), type=Inspected)
+            )
+        return Look(record, Inspected())
+
+    def log(self, record: Record) -> str:
+        with contextlib.suppress(OSError):
+            return self._file(record, LOG_FILE).read_text("utf-8", "replace")
+        return ""
+
+    def suspect(self, row: Row, **figures: Any) -> Suspect:
+        place = self.code.place(row.place)
+        return Suspect(row.kind, row.name, row.layer or row.node, place, row.shapes, **figures)
+
+    def _file(self, record: Record, name: str) -> Path:
+        return store.attempt_folder(self.folder, record.id) / name

@@ -1,0 +1,348 @@
+"""Does a draft have the trouble, and is it the same one? Each kind of trouble has its own test."""
+
+import ast
+import math
+import re
+import statistics
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from tfrepro.catalog import imports
+from tfrepro.diagnosis import root_cause
+from tfrepro.investigations.reduction import syntax
+from tfrepro.investigations.reduction.draft import Draft
+from tfrepro.model import (
+    LEAST,
+    Activity,
+    Aspect,
+    ChangedResult,
+    Cost,
+    Criteria,
+    Extent,
+    Failure,
+    Frame,
+    Kind,
+    Limits,
+    Measure,
+    Outcome,
+    Record,
+    Start,
+    Status,
+    Trouble,
+)
+from tfrepro.runner import Job, unforkable
+from tfrepro.trouble import costs, differences, failures, results
+from tfrepro.trouble.sampler import Sampler
+
+Jobs = Callable[[Draft], tuple[Job, Job | None]]  # a draft on the troubled side, and on the old one
+Mark = tuple[frozenset[str], tuple[str, ...]]  # the names in a statement, and the library's calls under it
+
+SLACK, SLACK_S = 3.0, 5.0  # a trial may take this many times as long as the original, and this much more
+SHORT_STALLS = (2.0, 10.0)
+MISS = 0.2  # the chance of passing over a candidate that has a flaky failure
+_NUMBER = re.compile(r"(?<![\w./-])\d+(?![\w/])")
+
+
+class Oracle(ABC):
+    waits = ""  # "hang" or "memory", if the trouble is one that dropping a release or a limit could make
+    verdict: ast.stmt | None = None  # the user's own check, if that is what fails
+
+    def __init__(self, sampler: Sampler, jobs: Jobs, original: Record) -> None:
+        self.forks = False
+        self._sampler, self._jobs, self._original = sampler, jobs, original
+        self._limits, self._longest_s = original.limits, 0.0
+
+    def learn(self, draft: Draft, *, forks: bool) -> bool:
+        """Find the cheapest way in which a draft shows the trouble, and return whether there is any."""
+        job = self._jobs(draft)[0]
+        for forked in (True, False) if forks and not unforkable(job.case) else (False,):
+            for limits in self._limits_to_try():
+                self.forks, self._limits, self._longest_s = forked, limits, 0.0
+                if self._learn(draft):
+                    deadline = min(self._limits.deadline_s, SLACK * self._longest_s + SLACK_S)
+                    self._limits = replace(self._limits, deadline_s=deadline)
+                    return True
+        return False
+
+    @abstractmethod
+    def shows(self, draft: Draft, *, resized: bool = False) -> bool:
+        """Run a draft. `resized` allows other numbers in an error's message."""
+
+    def is_same(self, draft: Draft, record: Record) -> bool:
+        """Whether an attempt with the trouble's signature also has it in the same place."""
+        return True
+
+    def ends_alike(self, draft: Draft) -> bool:
+        """Run a draft that is slowed by probes, and return whether it came as far as the original."""
+        limits, self._limits = self._limits, replace(self._limits, deadline_s=SLACK * self._limits.deadline_s)
+        [record], self._limits = self._run(draft, 1), limits
+        return record.result.outcome is self._original.result.outcome
+
+    def _learn(self, draft: Draft) -> bool:
+        return self.shows(draft)
+
+    def _limits_to_try(self) -> list[Limits]:
+        return [self._original.limits]
+
+    def _pair(self, draft: Draft) -> list[Job]:
+        """Return the jobs of a trial. Their tag keeps an attempt under other limits from being reused."""
+        jobs = []
+        for job in filter(None, self._jobs(draft)):
+            start = Start.FORK if self.forks and not unforkable(job.case) else Start.FRESH
+            workload = replace(job.case.workload, tag=f"trial {start} {self._limits.blocked_s:g}")
+            jobs.append(
+                replace(job, case=replace(job.case, workload=workload), start=start, limits=self._limits)
+            )
+        return jobs
+
+    def _run(self, draft: Draft, attempts: int, *, old: bool = False) -> list[Record]:
+        records = [r for job in self._pair(draft)[old:][:1] for r in self._sampler.sample([job], attempts)[0]]
+        self._longest_s = max([self._longest_s, *(record.result.metrics.wall_s or 0.0 for record in records)])
+        return records
+
+
+class FailureOracle(Oracle):
+    def __init__(self, sampler: Sampler, jobs: Jobs, original: Record, failure: Failure, line: str) -> None:
+        super().__init__(sampler, jobs, original)
+        self._failure, self._line, what = failure, line, failure.signature.what
+        self._hangs = what in (Outcome.HANG, Outcome.TIMEOUT)
+        self.waits = "hang" if self._hangs else "memory" * (what in (Outcome.OOM, Kind.MEMORY_GROWTH))
+        self._marks: set[Mark] = set()
+        self._numbers: list[str] | None = None
+
+    def shows(self, draft: Draft, *, resized: bool = False) -> bool:
+        record = next(self._showing(draft), None)
+        if record is None or not self.is_same(draft, record):
+            return False
+        if not resized and self._numbers not in (None, _numbers(record)):
+            return False
+        old = self._run(draft, 1, old=True)
+        if any(failures.read(each, self._failure.signature) is not Status.CLEAR for each in old):
+            return False
+        self._numbers = None if self._numbers is None else _numbers(record)
+        self.verdict = None if old else _verdict(draft, record)
+        return True
+
+    def is_same(self, draft: Draft, record: Record) -> bool:
+        own, other = self._original, record
+        if own.result.outcome is not other.result.outcome or not (own.evidence and other.evidence):
+            return False
+        if (own.evidence.activity, own.evidence.stuck_fork) != (
+            other.evidence.activity,
+            other.evidence.stuck_fork,
+        ):
+            return False
+        if self._failure.signature.what == Kind.MEMORY_GROWTH:  # one that is faster is another
+            before, after = (
+                getattr(r.result.finding(Kind.MEMORY_GROWTH), "details", {}) for r in (own, other)
+            )
+            rate = "mib_per_step"
+            return before.keys() == after.keys() and after.get(rate, 0) <= 1.5 * before.get(rate, 0)
+        marks = _marks(draft, record)
+        return all(
+            any(new <= names and under == inner for new, under in marks) for names, inner in self._marks
+        )
+
+    def _showing(self, draft: Draft) -> Iterator[Record]:
+        failure = self._failure
+        for attempts in range(1, 2 if failure.steady else failure.needed(MISS) + 1):
+            record = self._run(draft, attempts)[-1]
+            if (status := failures.read(record, failure.signature)) is Status.SHOWS:
+                yield record
+            elif status is not Status.CLEAR:
+                return
+
+    def _learn(self, draft: Draft) -> bool:
+        """Two attempts tell what is fixed about the failure's place and message."""
+        self._marks, self._numbers = set(), None
+        if not (first := next(self._showing(draft), None)):
+            return False
+        signature, placed = self._failure.signature, self._hangs or first.result.outcome is Outcome.CRASH
+        again = [r for r in self._run(draft, first.repeat + placed) if failures.shows(r, signature)]
+        if signature.what in (Outcome.ERROR, Outcome.CRASH) or self._hangs:
+            self._marks = set.intersection(*(_marks(draft, record) for record in again))
+        self._numbers = _numbers(first) if _numbers(first) == _numbers(self._original) else None
+        # A short limit may have ended it in an ordinary wait before the real one.
+        early = self._limits.blocked_s < self._original.limits.blocked_s and not self._stuck_alike(
+            draft, first
+        )
+        return not (self._hangs and (early or not self._marks)) and self.shows(draft)
+
+    def _stuck_alike(self, draft: Draft, record: Record) -> bool:
+        main = next(iter(_stacks(record)), ())
+        around = [
+            node for statement, loops, _ in _own_frames(draft, main) for node in (statement, *loops[:1])
+        ]
+        text = " ".join(map(ast.unparse, around))
+        return set(re.findall(r"\w+", self._line.partition("#")[0])) <= set(re.findall(r"\w+", text))
+
+    def _limits_to_try(self) -> list[Limits]:
+        limits, evidence = self._original.limits, self._original.evidence
+        if not (evidence and self._failure.signature.what == Outcome.HANG):
+            return [limits]
+        lead_s, short = evidence.wall_s - evidence.quiet_s, []
+        for stall in (stall for stall in SHORT_STALLS if stall < limits.blocked_s):
+            busy = min(limits.busy_s, max(stall, 2 * lead_s))
+            shorter = replace(limits, blocked_s=stall)
+            short.append(
+                replace(shorter, busy_s=busy, silent_s=busy)
+                if evidence.activity is Activity.BUSY
+                else shorter
+            )
+        return [*short, limits]
+
+
+class CostOracle(Oracle):
+    """One pair of attempts can turn a draft down, and a few accept it."""
+
+    def __init__(self, sampler: Sampler, jobs: Jobs, original: Record, cost: Cost) -> None:
+        super().__init__(sampler, jobs, original)
+        self._cost = cost
+        self.waits = "memory" * (cost.measure.unit == "MiB")
+
+    def learn(self, draft: Draft, *, forks: bool) -> bool:
+        return super().learn(draft, forks=forks and not self.waits)  # a fork's memory is not its own
+
+    def shows(self, draft: Draft, *, resized: bool = False) -> bool:
+        cost, seen = self._cost, self._cost.ratio
+        # A sliver of the difference would be some other, smaller cost.
+        least = max(costs.FLOORS[cost.measure], (seen.new - seen.old) / 20)
+        steps = min(self._original.result.metrics.steps or 0, 4) * (cost.measure is Measure.STEP)
+        for rounds in range(1, 3 if seen.estimate >= 2 else 5):
+            means = []
+            for old in (False, True):
+                records = self._run(draft, rounds, old=old)
+                figures = costs.figures(records, cost.measure, net=costs.is_net(records))
+                if (
+                    len(figures) < rounds
+                    or min(figures) <= 0
+                    or (records[-1].result.metrics.steps or 0) < steps
+                ):
+                    return False
+                means.append(statistics.geometric_mean(figures))
+                if means[0] < least:
+                    return False
+            if means[0] < means[1] * cost.midpoint or means[0] - means[1] < least:
+                return False
+        return bool(means[0] >= means[1] * seen.estimate**0.6)
+
+
+class ResultOracle(Oracle):
+    """A draft keeps the old and the new values, or has others that differ with no chance in them."""
+
+    def __init__(self, sampler: Sampler, jobs: Jobs, original: Record, change: ChangedResult) -> None:
+        super().__init__(sampler, jobs, original)
+        self._change = change
+
+    def shows(self, draft: Draft, *, resized: bool = False) -> bool:
+        change = self._change
+        [new] = self._run(draft, 1)
+        if results.leans_new(change, [new]) is None or (
+            _is_unseeded(new) and not _is_unseeded(self._original)
+        ):
+            return False
+        if not (change.exact or self._is_near(new, change.new)):
+            return False
+        [old] = self._run(draft, 1, old=True)
+        if (results.leans_new(change, [old]), results.leans_new(change, [new])) == (False, True) and (
+            self._is_near(old, change.old) and self._is_near(new, change.new)
+        ):
+            return True
+        criteria = Criteria(tolerance=change.tolerance)
+        if not (change.exact and results.leans_new(change, [old]) is not None):
+            return False
+        if not results.compare([old], [new], criteria, key=change.key).unsure:
+            return False
+        before, after = self._run(draft, LEAST, old=True), self._run(draft, LEAST)
+        found = results.compare(before, after, criteria, key=change.key).changed
+        return any(other.exact and _form(other) == _form(change) for other in found)
+
+    def _is_near(self, record: Record, side: Sequence[Extent]) -> bool:
+        change, output = self._change, results.output_of(record, self._change.key)
+        if change.aspect is not Aspect.VALUES or output is None:
+            return True
+        gap = max((abs(a.middle - b.middle) for a, b in zip(change.old, change.new, strict=True)), default=0)
+        room = (gap if math.isfinite(gap) else 0.0) / (1000 if change.exact else 4)
+        values = differences.read(output, change.part)
+        return all(
+            repr(v) == repr(e.middle) or e.low - room <= v <= e.high + room
+            for v, e in zip(values, side, strict=True)
+        )
+
+
+def oracle_for(trouble: Trouble, sampler: Sampler, jobs: Jobs, original: Record, line: str = "") -> Oracle:
+    """`original` is an attempt with the trouble, and `line` the user's line at which it was stuck."""
+    if isinstance(trouble, Failure):
+        return FailureOracle(sampler, jobs, original, trouble, line)
+    if isinstance(trouble, Cost):
+        return CostOracle(sampler, jobs, original, trouble)
+    return ResultOracle(sampler, jobs, original, trouble)
+
+
+def _is_unseeded(record: Record) -> bool:
+    return bool(record.evidence and record.evidence.outputs and record.evidence.outputs.draws.unseeded)
+
+
+def _form(change: ChangedResult) -> tuple[object, ...]:
+    return change.aspect, *(all(math.isfinite(e.middle) for e in side) for side in (change.old, change.new))
+
+
+def _numbers(record: Record) -> list[str]:
+    raised = record.result.outcome is Outcome.ERROR and record.evidence and record.evidence.raised
+    return _NUMBER.findall(root_cause(raised).message) if raised else []
+
+
+def _stacks(record: Record) -> list[Sequence[Frame]]:
+    evidence = record.evidence
+    if evidence and evidence.raised and record.result.outcome is Outcome.ERROR:
+        return [evidence.raised.frames]
+    return [thread.frames for thread in evidence.threads] if evidence else []
+
+
+def _own_frames(
+    draft: Draft, stack: Sequence[Frame]
+) -> Iterator[tuple[ast.stmt, list[ast.stmt], list[Frame]]]:
+    """Yield each of the draft's statements on a stack, with the loops around it and the frames under it."""
+    frames, texts = [frame for frame in stack if not frame.native], draft.texts()
+    last = draft.header.count("\n") + draft.files[draft.main].count("\n")
+    for at, frame in enumerate(frames, 1):
+        path = max((p for p in texts if frame.file.replace("\\", "/").endswith(f"/{p}")), key=len, default="")
+        tree = imports.parse(texts[path]) if path and "-packages" not in frame.file else None
+        is_footer = path == draft.main and (frame.line or 0) > last
+        if tree and not is_footer and (statement := syntax.statement_at(tree, frame.line or 0)):
+            around = (statement, *syntax.ancestors(statement, syntax.parents([tree])))
+            under = [each for each in frames[at:] if "/tfrepro/worker/" not in each.file]
+            yield statement, [node for node in around if isinstance(node, syntax.Loop)], under
+
+
+def _marks(draft: Draft, record: Record) -> set[Mark]:
+    """Return where each thread is: its statement, or the loop that it goes round in."""
+    marks: set[Mark] = set()
+    activity = record.evidence and record.evidence.activity
+    for number, stack in enumerate(_stacks(record)):
+        if not (own := list(_own_frames(draft, stack))):
+            continue
+        statement, _, under = own[-1]
+        names = syntax.words(syntax.head(statement))
+        loops = [loop for _, around, _ in own for loop in around]
+        loops = [
+            loop for loop in loops if isinstance(loop, ast.While) or record.result.outcome is Outcome.TIMEOUT
+        ]
+        if number and "sleep" in names:  # it only keeps watch
+            continue
+        if loops and (activity is Activity.BUSY or "sleep" in names):
+            marks |= {(syntax.words(syntax.head(loop)), ("loop",)) for loop in loops}
+        else:
+            ends = [*under[:1], *under[-1:]] if activity is Activity.BLOCKED else []
+            marks.add((names, tuple(frame.function for frame in ends)))
+    return marks
+
+
+def _verdict(draft: Draft, record: Record) -> ast.stmt | None:
+    """Return the failing statement, if it is a check of the user's rather than a call that went wrong."""
+    raised = record.evidence and record.evidence.raised
+    own = list(_own_frames(draft, raised.frames)) if raised else []
+    if raised and own and (isinstance(own[-1][0], ast.Raise | ast.Assert) or raised.type == "AssertionError"):
+        return own[-1][0]
+    return None

@@ -1,0 +1,278 @@
+"""Keep the smallest draft so far, decide which candidates are worth a trial, and confirm the last."""
+
+import contextlib
+import shutil
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tfrepro import store
+from tfrepro.investigations.reduction import passes
+from tfrepro.investigations.reduction.draft import Draft, first_draft
+from tfrepro.investigations.reduction.guards import Guard
+from tfrepro.investigations.reduction.oracles import Oracle, oracle_for
+from tfrepro.investigations.reduction.watching import Watched
+from tfrepro.investigations.search import Budget, Investigation, OutOfTime
+from tfrepro.model import SMALLEST, CannotRunError, Failure, Record, Reduced, Status, Trial
+from tfrepro.runner import Job, Listener, Runner
+from tfrepro.trouble import failures
+from tfrepro.trouble.sampler import Sampler
+from tfrepro.trouble.trackers import Tracker, Undecided
+
+QUIET_S = 20.0  # after which it says that it is still at work
+MOST_DRAFTS = 64  # that are kept to fall back on
+
+
+@dataclass
+class _State:
+    """What reduction.json holds, for `--resume`."""
+
+    start: str  # the case and the trouble that it is about
+    drafts: list[Draft] = field(default_factory=list)  # ever smaller
+    rejected: set[str] = field(default_factory=set)
+    trials: int = 0
+    path: list[tuple[int, int]] = field(default_factory=list)
+    prepared: bool = False
+    finished: bool = False
+    forks: bool = True  # until what forks have accepted fails in a fresh process
+    unconfirmed: int = 0
+
+
+class _Notices(Listener):
+    """Trials are too many for a line each."""
+
+    def __init__(self, listener: Listener) -> None:
+        self.notice = listener.notice  # type: ignore[method-assign]
+
+
+class Reducer(contextlib.AbstractContextManager["Reducer"]):
+    """Trials are made in a scratch folder. Only the attempts that confirm a draft are stored."""
+
+    def __init__(self, investigation: Investigation, tracker: Tracker, budget: Budget) -> None:
+        assert investigation.store
+        self._investigation, self._tracker, self._budget = investigation, tracker, budget
+        self._store, original = investigation.store, investigation.witness(tracker)
+        code, evidence = investigation.code(original), original.evidence
+        self._original_lines = sum(len(text.splitlines()) for text in (code.script, *code.modules.values()))
+        first = first_draft(code, Path(tracker.start.directory))
+        start = f"{tracker.start.case.key} {first.key} {getattr(tracker.trouble, 'signature', '')}"
+        self.state = _State(start, [first])
+        with contextlib.suppress(store.Unreadable):
+            stored = store.read_json(self._store.folder / store.REDUCTION, _State)
+            self.state = stored if stored.start == start else self.state
+        self._stack = contextlib.ExitStack()
+        self._scratch = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="tfrepro-trials-")))
+        self._runner: Runner | None = None
+        stuck = code.innermost(evidence.threads[0].frames) if evidence and evidence.threads else None
+        self.oracle: Oracle = oracle_for(
+            tracker.trouble, Sampler(self._attempt), self._jobs, original, stuck.code if stuck else ""
+        )
+        self._guard: Guard | None = None
+        self._said_at = time.monotonic()
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    @property
+    def draft(self) -> Draft:
+        return self.state.drafts[-1]
+
+    def small(self, draft: Draft | None = None) -> Investigation:
+        """Return a search of a draft, by default the smallest."""
+        draft, investigation = draft or self.draft, self._investigation
+        return investigation.derived(
+            draft.workload(investigation.entry.workload), f"smallest {draft.key[:6]}"
+        )
+
+    def run(self) -> Reduced:
+        state, late = self.state, False
+        try:
+            while True:
+                try:
+                    self._reduce()
+                except OutOfTime:
+                    late = True
+                forked, smallest = self.oracle.forks, self.draft
+                record = self._confirmed()
+                if late or self.draft is smallest or not forked:
+                    break
+                state.forks = state.finished = False
+        except KeyboardInterrupt:
+            if len(state.drafts) > 1:
+                where = self._store.folder / SMALLEST
+                self._say(f"The smallest so far is {where}. It is not confirmed yet: go on with --resume.")
+            raise
+        finally:
+            with contextlib.suppress(CannotRunError):  # whatever is being raised says more
+                self._store.save(store.REDUCTION, state)
+        self._write()
+        files = self.draft.beside()
+        return Reduced(
+            files,
+            sum(text.count("\n") for text in files.values()),
+            self._original_lines,
+            self.small().keys(),
+            state.trials,
+            tuple(state.path),
+            needs_args=bool(record.case.workload.args),
+            reads=record.evidence.reads if record.evidence else (),
+            out_of_time=late,
+            unconfirmed=state.unconfirmed,
+        )
+
+    def learn(self) -> None:
+        """Set the oracle up on the smallest draft that still has the trouble. Raises Undecided."""
+        state = self.state
+        self._budget.check()
+        state.trials += 1
+        while not self.oracle.learn(self.draft, forks=state.forks):
+            if len(state.drafts) == 1:
+                raise Undecided(
+                    "as a plain script without its comments, it does not show the trouble in one fixed place"
+                )
+            del state.drafts[(len(state.drafts) + 1) // 2 :]
+        self._guard = None
+
+    def offer(self, candidate: Draft, *, same_work: bool = False, resized: bool = False) -> bool:
+        state = self.state
+        self._budget.check()
+        if candidate == self.draft or candidate.key in state.rejected or not _compiles(candidate):
+            return False
+        if not same_work:
+            self._guard = self._guard or Guard(self.draft.trees(), self.oracle.waits, self.oracle.verdict)
+            if not self._guard.allows(candidate.trees()):
+                return False
+        state.trials += 1
+        if not self.oracle.shows(candidate, resized=resized):
+            state.rejected.add(candidate.key)
+            self._report(self.draft.lines)
+            return False
+        before, self._guard = self.draft.lines, None
+        state.drafts.append(candidate)
+        if len(state.drafts) > MOST_DRAFTS:
+            del state.drafts[1 : MOST_DRAFTS // 2 : 2]
+        self._store.save(store.REDUCTION, state)
+        self._write()
+        self._report(before)
+        return True
+
+    def _reduce(self) -> None:
+        state = self.state
+        if state.finished:
+            return
+        self.learn()
+        if not state.prepared:
+            self._prune()
+            state.prepared = True
+        # The coarse passes come first and are repeated, since each trial of theirs can gain the most.
+        coarse = (passes.modules, passes.unused, passes.statements, passes.variables, passes.functions)
+        fine = (passes.arguments, passes.numbers, passes.chains, passes.expressions)
+        while True:
+            start = self.draft
+            for group in (coarse, fine):
+                before = None
+                while before is None or (group is coarse and self.draft.lines < before):
+                    before = self.draft.lines
+                    for each in group:
+                        each(self)
+            if self.draft is start:
+                break
+        state.finished = True
+
+    def _prune(self) -> None:
+        log = self._scratch / "ran.jsonl"
+        watched = Watched(self.draft, log)
+        self.state.trials += 1
+        if self.oracle.ends_alike(watched.probed()) and log.exists():
+            any(
+                self.offer(watched.pruned(self.oracle.waits, values=v), same_work=True) for v in (True, False)
+            )
+
+    def _confirmed(self) -> Record:
+        """Go back, in ever longer strides, to a draft that holds in fresh processes. Returns its attempt."""
+        drafts, stride = self.state.drafts, 1
+        while True:
+            self._say(f"Confirming {SMALLEST} at {self.draft.lines} lines")
+            trial, record = self._confirm(self.draft)
+            self._investigation.trials[f"{self.draft.lines} lines, {self.draft.key[:6]}"] = trial
+            if record:
+                return record
+            if len(drafts) == 1:
+                self._write(nothing=True)
+                raise Undecided(f"no draft had the trouble in a fresh process: {trial}")
+            self.state.rejected.add(self.draft.key)
+            self.state.unconfirmed += 1
+            del drafts[max(1, len(drafts) - stride) :]
+            stride *= 2
+
+    def _confirm(self, draft: Draft) -> tuple[Trial, Record | None]:
+        (job, old), tracker = self.small(draft).jobs(), self._tracker
+        trial, trouble = tracker.trial(job, confirm=True, old=old), tracker.trouble
+        if trial.status is not Status.SHOWS:
+            return trial, None
+        if not isinstance(trouble, Failure):
+            return trial, trial.records[0]
+        if old and (before := tracker.trial(old, confirm=True)).status is not Status.CLEAR:
+            return Trial(Status.OTHER, trial.records, instead=before.records[-1]), None
+        shown = [record for record in trial.records if failures.shows(record, trouble.signature)]
+        record = next((record for record in shown if self.oracle.is_same(draft, record)), None)
+        return trial if record else Trial(Status.OTHER, trial.records, instead=shown[0]), record
+
+    def _jobs(self, draft: Draft) -> tuple[Job, Job | None]:
+        return self.small(draft).jobs()
+
+    def _attempt(self, jobs: Sequence[Job]) -> list[Record]:
+        if self._runner is None:
+            trials = self._stack.enter_context(store.Store(self._scratch / "trials"))
+            warm = not self._investigation.witness(self._tracker).cold_caches
+            runner = Runner(trials, _Notices(self._investigation.listener), warm_caches=warm)
+            self._runner = self._stack.enter_context(contextlib.closing(runner))
+        records = self._runner.run(jobs)
+        for record in records:
+            shutil.rmtree(store.attempt_folder(self._scratch / "trials", record.id))
+        return records
+
+    def _write(self, *, nothing: bool = False) -> None:
+        files, folder = {} if nothing else self.draft.beside(), self._store.folder
+        with store.writing(folder):
+            for name in {SMALLEST, *self.draft.names.values()} - files.keys():
+                (folder / name).unlink(missing_ok=True)
+                for parent in _parents(folder, name):
+                    with contextlib.suppress(OSError):
+                        parent.rmdir()
+            for name, text in files.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                store.replace_file(folder / name, text.encode())
+
+    def _report(self, before: int) -> None:
+        lines, trials = self.draft.lines, self.state.trials
+        if lines < before:
+            self.state.path.append((trials, lines))
+        if lines < before or time.monotonic() - self._said_at > QUIET_S:
+            self._say(f"{SMALLEST}: {lines} lines after {trials} trials and {self._budget.spent_s:.0f} s")
+
+    def _say(self, text: str) -> None:
+        self._said_at = time.monotonic()
+        self._investigation.listener.notice(text)
+
+
+def reduce(investigation: Investigation, budget: Budget) -> Reduced:
+    with Reducer(investigation, investigation.follow(*investigation.jobs()), budget) as reducer:
+        return reducer.run()
+
+
+def _parents(folder: Path, name: str) -> Iterator[Path]:
+    return (folder / parent for parent in Path(name).parents[:-1])
+
+
+def _compiles(draft: Draft) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            for path, text in draft.files.items():
+                compile(text, path, "exec", dont_inherit=True)
+    except (SyntaxError, ValueError):
+        return False
+    return True

@@ -1,0 +1,57 @@
+"""Wrap methods of TensorFlow's and Keras's classes as their modules are imported."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Callable, Mapping, Sequence
+
+from .imports import ImportWatcher
+from .runtime import ROOTS
+
+KERAS_ROOTS = ("keras.src", "keras", "tf_keras.src", *(root + ".python.keras" for root in ROOTS))
+TENSORFLOW_ROOTS = tuple(root + ".python" for root in ROOTS)
+# Where the releases from 1.14 to 2.22 keep each class.
+MODELS = ("models.model:Model", "engine.training:Model")
+LAYERS = ("layers.layer:Layer", "engine.base_layer:Layer")
+OPTIMIZERS = (
+    "optimizers.base_optimizer:BaseOptimizer",
+    "optimizers.optimizer:_BaseOptimizer",
+    "optimizers.optimizer_experimental.optimizer:_BaseOptimizer",
+    "optimizers.legacy.optimizer_v2:OptimizerV2",
+    "optimizers.optimizer_v2.optimizer_v2:OptimizerV2",
+    "optimizer_v2.optimizer_v2:OptimizerV2",
+)
+FUNCTIONS = ("eager.polymorphic_function.polymorphic_function:Function", "eager.def_function:Function")
+CONCRETE = (
+    "eager.polymorphic_function.concrete_function:ConcreteFunction",
+    "eager.polymorphic_function.monomorphic_function:ConcreteFunction",
+    "eager.function:ConcreteFunction",
+)
+TAPES = ("eager.backprop:GradientTape",)
+
+Hook = Callable[..., Any]  # takes the original method, its arguments and its keywords
+
+
+def patch(
+    watcher: ImportWatcher, roots: Sequence[str], places: Sequence[str], hooks: Mapping[str, Hook], owner: str
+) -> None:
+    """Hook the methods of the class at each place. One `owner` hooks a method only once."""
+    for module, _, name in (f"{root}.{place}".partition(":") for root in roots for place in places):
+        watcher.after(module, functools.partial(_patch, name, hooks, f"_tfrepro_{owner}"))
+
+
+def _patch(name: str, hooks: Mapping[str, Hook], mark: str, module: Any) -> None:
+    holder = getattr(module, name, None) if name else module
+    for method, hook in hooks.items() if holder else ():
+        original = getattr(holder, method, None)
+        if original is not None and not hasattr(original, mark):
+            setattr(holder, method, _hooked(original, hook, mark))
+
+
+def _hooked(original: Any, hook: Hook, mark: str) -> Any:
+    @functools.wraps(original)  # with the library's module, which keeps AutoGraph from converting it
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return hook(original, args, kwargs)
+
+    setattr(method, mark, True)
+    return method

@@ -1,0 +1,63 @@
+"""Learn which Keras layer each op belongs to, since the scopes in op names differ between releases."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from typing import Any
+
+from .hooks import KERAS_ROOTS, LAYERS, patch
+from .imports import ImportWatcher
+from .inspection import own_line
+from .nests import first_leaf
+from .runtime import Runtime
+
+MARK = "tfrepro layer "  # names the profiler's event around a layer that runs eagerly
+
+
+class Layers:
+    def __init__(self, watcher: ImportWatcher, runtime: Runtime) -> None:
+        self.facts: dict[str, dict[str, str]] = {}  # by name: where it was made, and its shapes
+        self._inside = [False]  # for each layer that is running, whether it is one of Keras's own
+        self.marks = False
+        self._runtime = runtime
+        self._scopes: dict[str, str] = {}
+        self._made: dict[int, str] = {}
+        patch(watcher, KERAS_ROOTS, LAYERS, {"__init__": self._init, "__call__": self._call}, "layers")
+
+    def of(self, node: str) -> str:
+        """Return the layer of a graph's node or of its gradient, or ""."""
+        scopes = [scope for scope in self._scopes if f"/{scope}/" in f"/{node}"]
+        return self._scopes[max(scopes, key=len)] if scopes else ""
+
+    def _init(self, original: Any, args: Any, kwargs: Any) -> Any:
+        self._made[id(args[0])] = own_line()
+        return original(*args, **kwargs)
+
+    def _call(self, original: Any, args: Any, kwargs: Any) -> Any:
+        layer = args[0]
+        # A model is known by its layers, and the parts of one of Keras's own layers by the whole.
+        if hasattr(layer, "fit") or self._inside[-1]:
+            return original(*args, **kwargs)
+        name, graph = str(layer.name), self._runtime.graph()
+        facts = self.facts.setdefault(name, {"place": self._made.get(id(layer), ""), "shapes": ""})
+        self._inside.append(type(layer).__module__.startswith(("keras.", "tf_keras.", "tensorflow.")))
+        try:
+            trace = sys.modules["tensorflow"].profiler.experimental.Trace if self.marks else None
+            with trace(MARK + name) if trace else contextlib.nullcontext():
+                result = original(*args, **kwargs)
+        finally:
+            self._inside.pop()
+        with contextlib.suppress(Exception):  # whatever a layer takes and returns
+            shapes = [f"{type(layer).__name__}, input {_shape(first_leaf(args[1:]))}"]
+            shapes += [f"weights {_shape(weight)}" for weight in layer.weights[:1]]
+            facts["shapes"] = ", ".join(shapes)
+            if graph is not None:
+                parts = first_leaf(result).op.name.split("/")[:-1]
+                last = max(at for at, part in enumerate(parts) if part.startswith(name))
+                self._scopes["/".join(parts[: last + 1])] = name
+        return result
+
+
+def _shape(tensor: Any) -> str:
+    return "x".join("?" if length is None else str(length) for length in tensor.shape) or "scalar"
