@@ -206,7 +206,7 @@ def report(folder: Text, *more: Text, out: Text | None = None) -> CommandResult:
     opened = store.load(path)
     result = _result(path, opened)
     try:
-        write_tables(opened, path, result.comparison if isinstance(result, ComparisonResult) else None)
+        write_tables(opened, path, getattr(result, "comparison", None), getattr(result, "answer", None))
     except CannotRunError as error:
         return replace(
             result, exit_code=ExitCode.worst([result.exit_code, error.exit_code]), unwritten=str(error)

@@ -46,7 +46,7 @@ _JOINING = re.compile(
 _CALLER = re.compile(r"Device::Compute|OpKernel::Compute")
 # The frames of waiting itself, of the C library and of the interpreter are in every stack.
 _PLUMBING = re.compile(
-    r"^(?:absl::|nsync|std::|__|\?\?|_?Py|pthread_|syscall)|/lib(?:c|pthread|stdc\+\+)[.-]|\.[cSh]$|/(?:lib)?python[\d.]*(?:\.so\S*)?$"
+    r"^(?:absl::|Absl|nsync|std::|__|\?\?|_?Py|pthread_|syscall)|/lib(?:c|pthread|stdc\+\+)[.-]|\.[cSh]$|/(?:lib)?python[\d.]*(?:\.so\S*)?$"
 )
 
 _LOG_STAGES = {Kind.SLOW_AUTOTUNE: Stage.AUTOTUNING, Kind.SLOW_COMPILE: Stage.COMPILING}

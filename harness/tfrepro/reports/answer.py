@@ -137,17 +137,19 @@ def show(answer: Answer, console: Console) -> None:
     console.print(Text(text.one_line(answer.headline), "bold"), soft_wrap=True)
 
 
-def markdown(answer: Answer, *, script: bool = True) -> str:
-    """Without a heading, so that it fits under any."""
+def markdown(answer: Answer, *, brief: bool = False) -> str:
+    """Without a heading, so that it fits under any. `brief` leaves out what the trouble is."""
     followed = f", following {answer.followed}" if answer.followed else ""
-    parts = [f"**{text.markdown(answer.headline)}**", text.markdown(f"{_title(answer)}{followed}.")]
+    parts = [f"**{text.markdown(answer.headline)}**", text.markdown(f"{_title(answer)}{followed}.")][
+        : 2 - brief
+    ]
     if answer.rows:
         parts.append(table(answer.header, answer.rows))
     if answer.lines:
         parts.append(bullets(answer.lines))
     if paste := _paste(answer):
         parts.append(text.fenced(paste))
-    if script and (code := _script(answer)):
+    if code := _script(answer):
         parts.append(text.fenced(code, "python"))
     return "\n\n".join(parts) + "\n"
 

@@ -92,14 +92,24 @@ def name(suspect: Suspect) -> str:
     return _NAMES.get(suspect.kind) or suspect.name or suspect.kind.value
 
 
+def units(found: Explanation) -> tuple[int, str, tuple[str, str]]:
+    """Return the factor and the unit that amounts are shown with, and what the two of a suspect are."""
+    scale, unit = {Topic.TIME: (1000, "ms"), Topic.RESULT: (100, "% apart")}.get(found.topic, (1, "MiB"))
+    return scale, unit, ("early", "late") if found.topic is Topic.LEAK else ("old", "new")
+
+
 def table(found: Explanation) -> tuple[tuple[str, ...], tuple[tuple[str, ...], ...]]:
     """Return the header and the rows, without the columns that are empty."""
-    scale, unit = (1000, "ms") if found.topic is Topic.TIME else (1, "MiB")
-    early, late = ("early", "late") if found.topic is Topic.LEAK else ("old", "new")
-    late = f"{late} {unit}" if any(suspect.old is not None for suspect in found.suspects) else unit
-    if found.topic is Topic.RESULT:
-        scale, late = 100, "% apart"
-    header = ("what", "layer", "place", "detail", f"{early} {unit}", late, "share")
+    scale, unit, names = units(found)
+    paired = any(suspect.old is not None for suspect in found.suspects)
+    header = (
+        "what",
+        "layer",
+        "place",
+        "detail",
+        *(f"{name} {unit}" if paired else unit for name in names),
+        "share",
+    )
     rows = [
         (
             name(s),

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import pandas as pd
 
-from tfrepro.model import Comparison, Metrics, Record, Run, assignments
+from tfrepro.model import Answer, Comparison, Metrics, Record, Run, assignments
 from tfrepro.reports import coverage, html, junit, markdown
 from tfrepro.reports.comparison import to_markdown
 from tfrepro.reports.summary import Grid
@@ -28,7 +28,9 @@ _WHOLE = ["steps", "traces", "xla_compiles", "repeat", "neighbours"]
 COLUMNS = [*_TEXT, *_METRICS, "memory_cap_mib", "control", "unexpected", "repeat", "neighbours", *_MORE_TEXT]
 
 
-def write_tables(run: Run, folder: Path, comparison: Comparison | None = None) -> None:
+def write_tables(
+    run: Run, folder: Path, comparison: Comparison | None = None, answer: Answer | None = None
+) -> None:
     """With a check's comparison, JUnit and HTML judge the upgrade rather than each attempt."""
     grid, table = Grid(run), frame(run.records)
     safe = table.assign(**{name: table[name].map(cell, na_action="ignore") for name in _TEXT + _MORE_TEXT})
@@ -44,7 +46,7 @@ def write_tables(run: Run, folder: Path, comparison: Comparison | None = None) -
     if comparison:
         write_comparison(comparison, folder, (folder, run, comparison.old), (folder, run, comparison.new))
     else:
-        html.write_report(folder, grid)
+        html.write_report(folder, grid, answer)
 
 
 def write_comparison(comparison: Comparison, folder: Path, *sides: tuple[Path, Run, str | None]) -> None:

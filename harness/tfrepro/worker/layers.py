@@ -8,7 +8,7 @@ from typing import Any
 
 from .hooks import KERAS_ROOTS, LAYERS, patch
 from .imports import ImportWatcher
-from .inspection import own_line
+from .inspection import is_own, own_line
 from .nests import first_leaf
 from .runtime import Runtime
 
@@ -31,7 +31,12 @@ class Layers:
         return self._scopes[max(scopes, key=len)] if scopes else ""
 
     def _init(self, original: Any, args: Any, kwargs: Any) -> Any:
-        self._made[id(args[0])] = own_line()
+        frame: Any = sys._getframe(1)
+        while frame and (frame.f_code.co_name == "__init__" or not is_own(frame.f_code.co_filename)):
+            if frame.f_code.co_name == "__init__" and frame.f_locals.get("self", args[0]) is not args[0]:
+                break  # the constructor of what holds it, rather than its own
+            frame = frame.f_back
+        self._made[id(args[0])] = own_line(frame)
         return original(*args, **kwargs)
 
     def _call(self, original: Any, args: Any, kwargs: Any) -> Any:

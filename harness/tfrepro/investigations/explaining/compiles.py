@@ -86,7 +86,12 @@ def _recompiled(inspector: Inspector, seen: Inspected, log: str) -> Explanation 
             )
             inputs.append(re.sub(r"\W", "_", node).lower())
     needs = [] if shapes else list(_needing(inspector, seen, log, inputs))
-    suspects = (*needs[:MOST_ARGUMENTS], *(shapes or constants)[:MOST_ARGUMENTS])
+    changing = shapes or constants
+    if len(changing) > MOST_ARGUMENTS:
+        changing = [
+            Suspect(Culprit.ARGUMENT, f"{changing[0].name} and {len(changing) - 1} more", place=place)
+        ]
+    suspects = (*needs[:MOST_ARGUMENTS], *changing)
     doubt = f"{function} is compiled again, but what the log shows of its arguments is alike" * (not suspects)
     return Explanation(Topic.RECOMPILING, suspects, doubt, function, place)
 

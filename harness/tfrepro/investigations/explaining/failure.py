@@ -63,15 +63,10 @@ def of_exception(inspector: Inspector, op: str = "") -> list[Suspect]:
 
 def _of_threads(inspector: Inspector, threads: Sequence[ThreadStack]) -> Iterator[Suspect]:
     placed = [(thread, inspector.code.innermost(thread.frames)) for thread in threads]
+    parent = min((thread.pid for thread in threads), default=0)
     for thread, place in placed:
         python = [f for f in thread.frames if not f.native and "/tfrepro/worker/" not in f.file][-1:]
-        who = (
-            ""
-            if thread is threads[0]
-            else "in a child"
-            if thread.pid != threads[0].pid
-            else "in another thread"
-        )
+        who = "in a child" if thread.pid != parent else "in another thread" * (thread.tid != thread.pid)
         if place:
             yield Suspect(Culprit.LINE, place=place, detail=who)
         if frame := telling_frame(thread):

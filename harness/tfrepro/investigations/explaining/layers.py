@@ -87,7 +87,7 @@ def _compare(inspector: Inspector, control: Use, use: Use, limit: float) -> Expl
             c.layer,
             inspector.code.place(c.place) or place,
             c.detail or c.shapes,
-            new=c.error,
+            new=None if c.detail else c.error,
         )
         for c in checks
     )

@@ -96,9 +96,11 @@ class Bundle:
         main, layout = code.pop(""), scrubber.value(layout)
         data = {name: scrubber.text(t).encode(errors="surrogateescape") for name, t in included.texts.items()}
         data = {scrubber.text(name): content for name, content in (data | included.binary).items()}
-        export = script.export(troubled.witness, main, code, layout, about_memory=bool(memory))
+        plain_error = bool(troubled.signature and troubled.signature.what == Outcome.ERROR)
+        options = {"about_memory": bool(memory), "timed": not plain_error}
+        export = script.export(troubled.witness, main, code, layout, **options)
         if troubled.sides_differ:
-            old = script.export(troubled.old[0], main, code, layout, about_memory=bool(memory))
+            old = script.export(troubled.old[0], main, code, layout, **options)
             export = replace(export, old=replace(old, included=data))
             caveats.append(f"{OLD_SCRIPT} is the same script with the old side's settings.")
         attempt = store.attempt_folder(folder, witness_id)

@@ -2,21 +2,37 @@
 
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tfrepro.model import (
+    Culprit,
     Environment,
+    Explanation,
     Finding,
+    Kind,
     Outcome,
     Record,
     Start,
+    Topic,
     TroubledCase,
     assignments,
     figure,
     times,
 )
+from tfrepro.reports import explanation
 from tfrepro.reports.summary import Cell
 from tfrepro.reports.text import count, message, one_line
 from tfrepro.trouble import failures
+
+_EXPECTED: dict[str, str] = {
+    Outcome.OOM: "the work fits in memory",
+    Kind.MEMORY_GROWTH: "memory stays level from step to step",
+    Kind.RECOMPILE: "the function is compiled once",
+    Kind.RETRACING: "the function is traced once",
+    Kind.NAN_LOSS: "the loss stays finite",
+    Kind.GRAPPLER_FAILURE: "every graph optimisation succeeds",
+    Kind.CHILD_FAILURE: "no child process or thread dies",
+}
 
 
 def release(environment: Environment) -> str:
@@ -56,18 +72,60 @@ def finding(troubled: TroubledCase) -> Finding | None:
 
 
 def title(troubled: TroubledCase) -> str:
-    case = troubled.witness.case
+    """What goes wrong, led by its cause where that is known."""
+    case, found = troubled.witness.case, explained(troubled)
+    cause, device = explanation.cause(found) if found else "", case.device.backend.upper()
     if ratio := troubled.ratio:
         old, new = sides(troubled)
-        what = f"{ratio.measure.words} is {times(ratio.estimate)}x as high in {new} as in {old}"
+        rise = f"{times(ratio.estimate)}x as high in {new} as in {old}"
+        what = f"{cause} makes {ratio.measure.words} {rise}" if cause else f"{ratio.measure.words} is {rise}"
+        what = f"{what} ({device})"
     elif change := troubled.change:
         old, new = sides(troubled)
         what = (
             f"a result changes from {one_line(change.amounts.partition(';')[0], 80)} between {old} and {new}"
         )
+        what = f"{what} ({device})" + f": {cause}" * bool(cause)
     else:
-        what = f"{one_line(_what(troubled), 120)} ({release(case.environment)})"
-    return one_line(f"{case.workload.name} on {case.device.backend.upper()}: {what}", 250)
+        what = f"{one_line(_failure(troubled, found), 160)} ({device}, {release(case.environment)})"
+    return one_line(what[0].upper() + what[1:] if what.split()[0].isalpha() else what, 250)
+
+
+def explained(troubled: TroubledCase) -> Explanation | None:
+    found = (answer.conclusion for answer in troubled.answers)
+    return next((each for each in found if isinstance(each, Explanation) and each.decided), None)
+
+
+def expected(troubled: TroubledCase) -> str:
+    if troubled.ratio:
+        return f"Expected: about the same {troubled.ratio.measure.words} as in {sides(troubled)[0]}."
+    if troubled.change:
+        return f"Expected: the same result as in {sides(troubled)[0]}, up to rounding."
+    assert troubled.signature
+    what = _EXPECTED.get(troubled.signature.what, "the script runs to its end")
+    what += ", or XLA's support for this op is documented as missing" * bool(_uncompilable(troubled))
+    return f"Expected: {what}" + (f", as in {sides(troubled)[0]}." if troubled.old else ".")
+
+
+def _uncompilable(troubled: TroubledCase) -> str:
+    """Return the op that XLA could not compile, if that is the failure."""
+    signature, unsupported = troubled.signature, troubled.witness.result.finding(Kind.XLA_UNSUPPORTED)
+    return signature.op if signature and unsupported and "unsupported op" in signature.message else ""
+
+
+def _failure(troubled: TroubledCase, found: Explanation | None) -> str:
+    assert troubled.signature
+    if op := _uncompilable(troubled):
+        return f"XLA cannot compile {op}"
+    if found and found.topic in (Topic.RETRACING, Topic.RECOMPILING):
+        return explanation.cause(found)
+    if found and found.topic is Topic.LEAK:
+        return f"Memory leaks as {explanation.name(replace(found.suspects[0], count=None))}"
+    inner = (s.name for s in (found.suspects if found else ()) if s.kind in (Culprit.OP, Culprit.FRAME))
+    what, name = _what(troubled), troubled.signature.op or next(inner, "")
+    if troubled.signature.what == Outcome.HANG and name:
+        return f"Hang in {name}"
+    return what if name in one_line(what, 120) else f"{name}: {what}"
 
 
 def symptom(troubled: TroubledCase) -> str:

@@ -1,5 +1,7 @@
 """issue.md, under the labels of TensorFlow's issue form."""
 
+import os
+import re
 from collections.abc import Mapping
 
 from tfrepro.model import (
@@ -8,12 +10,16 @@ from tfrepro.model import (
     Answer,
     Backend,
     Environment,
+    Explanation,
     Export,
     Kind,
     Record,
+    Reduced,
+    SourceKind,
     TroubledCase,
     Verification,
     gpu_stack,
+    map_strings,
 )
 from tfrepro.reports import answer as answers
 from tfrepro.reports.bundle import description, setting
@@ -23,6 +29,8 @@ from tfrepro.reports.text import excerpt, fenced, markdown, one_line
 BODY_LIMIT = 65_536  # GitHub counts characters; counting bytes is on the safe side
 EMPTY = "_No response_"  # what the form writes for a field left blank
 MOST_ANSWERS = 6
+_HEADINGS = {"explain": "Where", "newest": "The newest release"}
+_INSTALLED = re.compile(r"(?<![\w.])[~/][^\s\"'()]*?/(?:lib/python[\d.]+/(?:\w+-packages/)?|\w+-packages/)")
 _PERFORMANCE = (Kind.RECOMPILE, Kind.RETRACING, Kind.SLOW_COMPILE, Kind.SLOW_AUTOTUNE)
 
 
@@ -99,23 +107,36 @@ def _behaviour(troubled: TroubledCase, export: Export, verification: Verificatio
     header, rows = description.versions(troubled)
     most = max(2, room // 200)
     parts = [
-        markdown(description.symptom(troubled)),
-        bullets([*description.facts(troubled), str(verification), *export.caveats]),
+        markdown(_portable(description.symptom(troubled), troubled)),
+        markdown(description.expected(troubled)),
+        bullets([*description.facts(troubled), _portable(str(verification), troubled), *export.caveats]),
         table(header, rows[-most:]),
         f"{len(rows) - most} more environments are left out." if len(rows) > most else "",
     ]
-    parts += [_answer(answer, room) for answer in troubled.answers[:MOST_ANSWERS]]
+    parts += [_answer(answer, troubled, room) for answer in troubled.answers[:MOST_ANSWERS]]
     if len(troubled.answers) > MOST_ANSWERS:
         parts.append("More results are under answers/ in the attached zip.")
     parts.append("The attached zip has the script, a notebook, pinned requirements and the full logs.")
     return "\n\n".join(filter(None, parts))
 
 
-def _answer(answer: Answer, room: int) -> str:
-    text = answers.markdown(answer).strip()
+def _answer(answer: Answer, troubled: TroubledCase, room: int) -> str:
+    is_small = troubled.witness.case.workload.kind is SourceKind.REDUCED
+    if is_small and isinstance(found := answer.conclusion, Reduced):
+        return f"{SCRIPT} was cut down from {found.original_lines} lines."
+    text = answers.markdown(map_strings(lambda each: _portable(each, troubled), answer), brief=True).strip()
     if len(text) > room:
         text = f"**{markdown(answer.headline)}** The details are under answers/ in the attached zip."
-    return f"#### {markdown(answer.command.capitalize())}\n\n{text}"
+    if isinstance(answer.conclusion, Explanation):
+        text += f"\n\nLines are counted in the author's own files, not in {SCRIPT}."
+    return f"#### {markdown(_HEADINGS.get(answer.command, answer.command.capitalize()))}\n\n{text}"
+
+
+def _portable(text: str, troubled: TroubledCase) -> str:
+    """Without the folders that an environment and the user's project lie in."""
+    workload = troubled.witness.case.workload
+    home = workload.root or os.path.dirname(workload.path)
+    return _INSTALLED.sub("", text.replace(f"{home}/", "") if len(home) > 1 else text)
 
 
 def _code(export: Export, runs: Mapping[str, setting.Command], room: int) -> str:
@@ -139,12 +160,13 @@ def _log(troubled: TroubledCase, room: int) -> str:
         if raised := evidence.raised:
             lines = f"{raised.type}: {raised.message}".splitlines()
             own = [line for line in lines if line.strip() and "/tfrepro/worker/" not in line]
+            own = own if len(own) <= 20 else [line for line in own if not _INSTALLED.search(line)]
             parts.append(_clipped("\n".join(own), 1500))
         parts.append("\n".join(excerpt(evidence.threads, 12)))
         tail = evidence.log_tail.strip().splitlines()[-25:]
         if tail and not raised:
             parts.append("\n".join(["[The end of the log]", *tail]))
-    parts = [part for part in parts if part]
+    parts = [_portable(part, troubled) for part in parts if part]
     return fenced("\n\n".join(_clipped(part, room // len(parts)) for part in parts), "shell") if parts else ""
 
 

@@ -24,9 +24,15 @@ _FUTURE = re.compile(r"from __future__ import ")
 
 
 def export(
-    record: Record, source: str, siblings: Mapping[str, str], layout: Layout = FLAT, *, about_memory: bool
+    record: Record,
+    source: str,
+    siblings: Mapping[str, str],
+    layout: Layout = FLAT,
+    *,
+    about_memory: bool,
+    timed: bool = True,
 ) -> Export:
-    """Whatever is private must be gone from the arguments already."""
+    """Whatever is private must be gone from the arguments already. An error needs no `timed` steps."""
     workload, evidence = record.case.workload, record.evidence
     kind = source_of(workload)
     source = HEADER.sub("", source, count=1).lstrip("\n")
@@ -49,7 +55,8 @@ def export(
         "gpu_cap_mib": cap and cap // 2**20,
         "sets_growth": any("set_memory_growth" in text for text in (source, *siblings.values())),
         "silences_log": any("TF_CPP_MIN_LOG_LEVEL" in text for text in (source, *siblings.values())),
-        "keras_steps": bool(not kind.reports_steps and evidence and evidence.steps),
+        "keras_steps": bool(timed and not kind.reports_steps and evidence and evidence.steps),
+        "timed": timed,
         "about_memory": about_memory,
     }
     wanted = workload.setup or any(values[name] for name in ("gpu_cap_mib", "silences_log", "keras_steps"))

@@ -9,8 +9,9 @@ import jinja2
 from markupsafe import Markup
 
 from tfrepro.diagnosis import signatures
-from tfrepro.model import Record, Verdict, figure
+from tfrepro.model import Answer, Record, Verdict, figure
 from tfrepro.reports.html.attempts import Candidate, Stored, sections
+from tfrepro.reports.html.bars import bars
 from tfrepro.reports.summary import SPREAD_LEGEND, Grid
 from tfrepro.reports.text import excerpt, plain
 from tfrepro.store import replace_file, writing
@@ -21,7 +22,7 @@ MOST_WORKLOADS = 200
 MOST_COLUMNS = 24
 
 
-def write_report(folder: Path, grid: Grid) -> None:
+def write_report(folder: Path, grid: Grid, answer: Answer | None = None) -> None:
     """The page of the run in `folder`."""
     candidates = []
     for cell in grid.cells.values():
@@ -36,7 +37,8 @@ def write_report(folder: Path, grid: Grid) -> None:
         grid=grid,
         rows=at_most(MOST_WORKLOADS, list(grid.rows), {label for label, _ in troubled}.__contains__),
         columns=at_most(MOST_COLUMNS, grid.columns, {column for _, column in troubled}.__contains__),
-        headline=grid.totals(),
+        answer=answer,
+        headline=answer.headline if answer else grid.totals(),
         warnings=grid.warnings(),
         setting=[*grid.unmeasured(), *grid.setting()],
     )
@@ -82,6 +84,7 @@ def _templates() -> jinja2.Environment:
     environment.filters["clipped"] = _clipped
     environment.globals.update(
         tone=_tone,
+        chart_of=bars,
         figure=figure,
         kinds=_kinds,
         excerpt=excerpt,
