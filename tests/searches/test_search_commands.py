@@ -120,7 +120,7 @@ def test_nothing_to_follow_is_undecided(cli):
         (["bisect", "conv_lstm", "--good", "x", "--bad", "2.1"], "--good takes a version"),
         (["bisect", "conv_lstm", "--good", "2.0", "--bad", "2.1", *HERE], "never changes"),
         (["workarounds", "conv_lstm", "unet_merge"], "takes one repro or script"),
-        (["shrink", "job.py"], "no parameters to shrink"),
+        (["shrink", "job.py", "--boundary", "n"], "no parameters for --boundary"),
         (["shrink", "conv_lstm", "--boundary", "virtual_gpu"], "whole-number parameter"),
         (["shrink", "conv_lstm", "--budget", "0"], "positive number"),
     ],

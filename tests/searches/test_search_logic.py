@@ -8,6 +8,7 @@ import search_fakes
 from search_fakes import CRASH, ERROR, OOM, UNBUILT, FakeSampler, job, ok, record
 
 from tfrepro.investigations import bisect, shrink, switches
+from tfrepro.investigations.search import Budget
 from tfrepro.investigations.workarounds import workarounds
 from tfrepro.model import (
     Backend,
@@ -118,7 +119,7 @@ def shrunk(result, start, least, budget=1e9, old=None):
     sampler = FakeSampler(lambda case, n: result(n=n, version=case.environment.label, **case.workload.params))
 
     def search(found):
-        return shrink.shrink(shrink.Resizer(found, budget, itertools.count().__next__), least)
+        return shrink.shrink(shrink.Resizer(found, Budget(budget, itertools.count().__next__)), least)
 
     return search_fakes.answer("shrink", search, sampler, old=old, params=start)
 
@@ -153,7 +154,7 @@ def bounded(result, start):
     sampler = FakeSampler(lambda case, _: result(case.workload.params["batch"]))
 
     def search(found):
-        return shrink.boundary(shrink.Resizer(found, 1e9), "batch", 1)
+        return shrink.boundary(shrink.Resizer(found, Budget(1e9)), "batch", 1)
 
     return search_fakes.answer("shrink", search, sampler, params={"batch": start}, memory_bytes=6 * 2**30)
 

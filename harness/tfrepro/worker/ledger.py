@@ -148,9 +148,10 @@ class Ledger(Inspection):
                 self.save(allocated=[_row(key, *sums) for key, sums in largest])
 
     def _op(
-        self, op: str, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None
+        self, op: Any, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None
     ) -> None:
         if graph is None:
+            op = op.decode() if isinstance(op, bytes) else op  # a function's name
             shared = self._held.get(id(inputs[0])) if op in _ALIASES and inputs else None
             for tensor in outputs or ():
                 self._tensor(tensor, "tensors", op.partition("__inference_")[2] or op, shared and shared[1])

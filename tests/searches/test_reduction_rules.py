@@ -1,0 +1,138 @@
+"""What the reducer refuses without a trial, and what its own passes do."""
+
+import ast
+import textwrap
+
+import pytest
+
+from tfrepro.investigations.reduction import passes
+from tfrepro.investigations.reduction.draft import Draft
+from tfrepro.investigations.reduction.guards import Guard
+
+
+def trees(source):
+    return {"s.py": ast.parse(textwrap.dedent(source))}
+
+
+def allows(source, old, new, waits=""):
+    source = textwrap.dedent(source)
+    assert old in source
+    return Guard(trees(source), waits).allows(trees(source.replace(old, new)))
+
+
+CLEANS = """
+    import os, shutil, subprocess
+    from pathlib import Path
+    base = "/data"
+    def clean(folder):
+        shutil.rmtree(folder)
+    work = os.path.join(base, "tmp")
+    clean(work)
+    target = Path(base) / "out.txt"
+    target.write_text(str(len(base)))
+    if os.environ.get("WIPE"):
+        os.remove(base)
+    subprocess.run(["rm", "-r", work + "/x"])
+    print(open(base + "/in").read())
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "allowed"),
+    [
+        ('os.path.join(base, "tmp")', "base", False),
+        ('os.path.join(base, "tmp")', "os.path.join(base)", False),
+        ("clean(work)", "clean(base)", False),
+        ('Path(base) / "out.txt"', "Path(base)", False),
+        ('if os.environ.get("WIPE"):\n    os', "os", False),
+        (' + "/x"', "", False),
+        ("import os, shutil", "import os", False),
+        ("target.write_text(str(len(base)))", "", True),
+        ('subprocess.run(["rm", "-r", work + "/x"])', "", True),
+        (' + "/in"', "", True),
+    ],
+)
+def test_a_call_that_deletes_or_writes_may_go_but_not_change(old, new, allowed):
+    assert allows(CLEANS, old, new) is allowed
+
+
+LOOPS = """
+    import itertools
+    n = 0
+    while n < 900:
+        print(n)
+        n += 1
+    for step in itertools.count():
+        if step > 5:
+            break
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "allowed"),
+    [
+        ("n += 1", "pass", False),
+        ("break", "pass", False),
+        ("if step > 5:\n        break", "pass", False),
+        ("print(n)", "pass", True),
+        ("900", "2", True),
+    ],
+)
+def test_a_loop_keeps_its_way_out(old, new, allowed):
+    assert allows(LOOPS, old, new) is allowed
+
+
+KEEPS = """
+    import collections
+    recent = collections.deque(maxlen=9)
+    batch = []
+    for n in range(9):
+        recent.append(n)
+        batch.append(n)
+        batch.clear()
+"""
+
+
+def test_a_leak_is_not_made_by_dropping_a_release_or_a_bound():
+    assert not allows(KEEPS, "batch.clear()", "pass", "memory")
+    assert not allows(KEEPS, "maxlen=9", "", "memory")
+    assert allows(KEEPS, "batch.clear()", "pass")
+    gone = KEEPS.replace("batch = []", "").replace("batch.append(n)", "").replace("batch.clear()", "")
+    assert Guard(trees(KEEPS), "memory").allows(trees(gone))
+
+
+class Best:
+    def __init__(self, source, holds):
+        self.draft, self.holds = Draft({}, {}).with_trees(trees(source)), holds
+
+    def offer(self, candidate, **_):
+        if holds := self.holds(candidate.files["s.py"]):
+            self.draft = candidate
+        return holds
+
+
+def after(step, source, holds=lambda text: True):
+    step(best := Best(source, holds))
+    return best.draft.files["s.py"]
+
+
+def test_sizes_fall_together_to_the_least_power_of_two_that_holds():
+    source = "f(640, 640, axis=3, seed=77)\ntime.sleep(500)"
+
+    def holds(text):
+        first, second = ast.literal_eval(text[1:].partition(", axis")[0] + ")")
+        return first == second > 5
+
+    assert after(passes.numbers, source, holds) == "f(8, 8, axis=3, seed=77)\ntime.sleep(500)\n"
+
+
+def test_one_call_leaves_a_chain():
+    source = "import tf\ndata = tf.data.range(3).shuffle(2).map(f).batch(2)"
+    holds = lambda text: "range(3)" in text and "map" in text  # noqa: E731
+    assert after(passes.chains, source, holds) == "import tf\ndata = tf.data.range(3).map(f)\n"
+
+
+def test_a_function_is_inlined_only_where_no_name_clashes():
+    source = "def build(n, k=2):\n    x = n * k\n    return [x]\n{}y = build(3)\nprint(y)"
+    assert after(passes.functions, source.format("")) == "k = 2\nn = 3\nx = n * k\ny = [x]\nprint(y)\n"
+    assert "def build" in after(passes.functions, source.format("x = 1\n"))

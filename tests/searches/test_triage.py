@@ -1,0 +1,190 @@
+"""`explain` and `triage` as a user runs them, with a stand-in for TensorFlow's releases."""
+
+import sys
+
+import pytest
+
+import tfrepro
+from support import wheels
+from tfrepro.model import Culprit
+from tfrepro.supervisor import PORTABLE
+
+HERE = ("--env", sys.executable, "--device", "cpu", "--out", "out")
+RELEASE = """
+import os
+__version__ = {version!r}
+
+def resize(size):
+    if {broken} and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0":
+        raise ValueError("no <b>kernel</b> for Resize")
+"""
+SCRIPT = """
+    import tensorflow as tf
+
+    def describe(rows):
+        return sum(rows) / len(rows)
+
+    print(describe([1, 2, 3]))
+    tf.resize(64)
+"""
+
+
+@pytest.fixture
+def releases(tmp_path_factory, cli):
+    def publish(*broken):
+        for number, has_it in enumerate(broken):
+            version = f"2.{16 + number}.1"
+            code = RELEASE.format(version=version, broken=bool(has_it))
+            index.add("tensorflow", version, f"2024-0{number + 1}-01", code=code)
+
+    with wheels.Index(tmp_path_factory.mktemp("index") / "index") as index:
+        cli.environ = {k: v for k, v in cli.environ.items() if not k.startswith("UV_")} | index.variables
+        yield publish
+
+
+def screen(cli):
+    return dict(tfrepro.load(cli.folder / "out").answer.rows)
+
+
+def test_triage_answers_every_question_and_resumes_for_nothing(cli, releases):
+    releases(0, 0, 1, 1, 1)
+    done = cli("triage", cli.write("job.py", SCRIPT), "--env", "2.19.1", "--old", "2.16.1", "--out", "out")
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "report: out/bundle/issue.md (verified)"), (
+        done.stderr
+    )
+    assert len(done.stdout.splitlines()) <= 24
+    rows = screen(cli)
+    assert rows["What"] == "error: ValueError: no <b>kernel</b> for Resize"
+    assert rows["Where"] == "job.py:7, in resize"
+    assert rows["Since"] == "tensorflow 2.18.1; 2.17.1 is good"
+    assert rows["Newest"] == "still there in 2.20.1, the newest release"
+    assert rows["Do now"].startswith("export TF_ENABLE_ONEDNN_OPTS=0\n")
+    assert (cli.folder / "out/smallest.py").read_text() == "import tensorflow as tf\ntf.resize(1)\n"
+
+    tags = [record.case.workload.tag for record in cli.records()]
+    assert tags.count("onednn_off") >= 3  # confirmed on the original
+    assert "eager" not in tags  # and screened on the small script
+    issue = (cli.folder / "out/bundle/issue.md").read_text()
+    assert issue.startswith("# resize: ValueError: no \\<b\\>kernel")
+    assert all(
+        part in issue for part in ("Expected: ", "tf.resize(1)", "#### Where", "job.py:7", "first bad")
+    )
+    assert not any(part in issue for part in ("describe", "site-packages", "tfrepro-copy", str(cli.folder)))
+    assert "<b>kernel" not in (cli.folder / "out/report.html").read_text()
+
+    again = cli("triage", "--resume", "--out", "out")
+    assert (again.stdout, len(cli.records())) == (done.stdout, len(tags))
+    assert [path.name for path in cli.folder.glob("out/bundle*.zip")] == ["bundle.zip"]
+
+
+def test_a_fix_in_the_newest_release_is_bisected(cli, releases):
+    releases(1, 1, 0, 0)
+    assert cli("triage", cli.write("job.py", SCRIPT), "--env", "2.16.1", "--out", "out").returncode == 0
+    rows = screen(cli)
+    assert rows["Do now"].startswith("Move to TensorFlow 2.19.1.")
+    assert "fixed from tensorflow 2.18.1" in rows["Since"]
+
+
+def test_a_failure_that_the_old_side_has_too_is_still_reported(cli, releases):
+    releases(1, 1)
+    done = cli("triage", cli.write("job.py", SCRIPT), "--env", "2.17.1", "--old", "2.16.1", "--out", "out")
+    assert done.returncode == 0
+    assert screen(cli)["Since"] == "not known: the old side has it too"
+
+
+def test_steps_that_cannot_decide_do_not_stop_the_report(cli):
+    done = cli("triage", cli.write("job.py", "print(1)\nint('x')\n"), *HERE, "--budget", "0.001")
+    assert done.returncode == 0, done.stderr
+    assert screen(cli)["Newest"].endswith("has no TensorFlow")
+    assert "The budget cut these short: shrink" in done.stdout
+    assert cli("triage", "--resume", "--out", "out", "--budget", "100").returncode == 0
+    assert screen(cli)["Smallest"] == "out/smallest.py, 1 line of 2"
+
+
+def test_a_report_that_lacks_a_file_is_not_called_verified(cli):
+    cli.write("rows.txt", "x")
+    done = cli("triage", cli.write("job.py", "int(open('rows.txt').read())\n"), *HERE)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (4, "undecided: the report is not verified")
+    assert "--include" in done.stdout
+    assert cli("triage", "--resume", "--out", "out", "--include", "rows.txt").returncode == 0
+
+
+def test_a_healthy_script_gets_no_report(cli):
+    done = cli("triage", cli.write("job.py", "print(1)\n"), *HERE)
+    assert (done.returncode, done.stdout.splitlines()[-1][:24]) == (4, "undecided: nothing fails")
+    assert not list(cli.folder.glob("out/bundle*"))
+
+
+def explained(cli, source, *args, code=0):
+    done = cli("explain", cli.write("job.py", source), *HERE, *args)
+    assert done.returncode == code, done.stdout + done.stderr
+    return tfrepro.load(cli.folder / "out").answer
+
+
+def test_an_error_is_placed_in_the_users_module(cli):
+    cli.write("parts.py", "import json\n\ndef read():\n    return json.loads('{')\n")
+    answer = explained(cli, "import parts\nparts.read()\n")
+    assert answer.headline == "where: parts.py:4, in raw_decode"
+    assert "parts.py:4 is: return json.loads('{')" in answer.lines
+
+
+def test_a_hang_is_placed_in_each_thread(cli):
+    source = """
+        import threading
+        lock = threading.Lock()
+        lock.acquire()
+        def work():
+            lock.acquire()
+        thread = threading.Thread(target=work)
+        thread.start()
+        thread.join()
+    """
+    suspects = explained(cli, source, "--stall", "0.7").conclusion.suspects
+    lines = {(str(s.place), s.detail) for s in suspects if s.kind is Culprit.LINE}
+    assert lines == {("job.py:8", ""), ("job.py:5", "in another thread")}
+
+
+@pytest.mark.skipif(PORTABLE, reason="native stacks need Linux")
+def test_a_crash_gets_its_native_frame(cli):
+    suspects = explained(cli, "import ctypes\nprint(1)\nctypes.string_at(8)\n").conclusion.suspects
+    assert str(suspects[0].place) == "job.py:3"
+    assert "ctypes" in suspects[1].detail
+
+
+LEAKS = """
+    import ctypes, time
+    libc, kept, once = ctypes.CDLL(None), [], bytes(1)
+    libc.malloc.restype = ctypes.c_void_p
+    for step in range(90):
+        passing = b"y" * 3_000_000
+        {}
+        time.sleep(0.05)
+"""
+
+
+def test_a_leak_is_traced_to_the_line_that_keeps_it(cli):
+    answer = explained(cli, LEAKS.format("kept.append(b'x' * (2_000_000 + step))"))
+    assert answer.headline == "where: what piles up is Python objects made at job.py:6"
+    page = (cli.folder / "out/report.html").read_text()
+    assert page.count('<figure class="bars">') == 1
+    [counted] = [row for row in cli.rows() if row["trial"]]
+    assert counted["peak_host_mib"] == ""  # its figures are the inspection's
+
+
+def test_a_native_leak_is_called_native(cli):
+    answer = explained(cli, LEAKS.format("ctypes.memset(libc.malloc(2_000_000), 1, 2_000_000)"))
+    assert answer.conclusion.suspects[0].kind is Culprit.NATIVE
+
+
+def test_the_host_guard_is_traced_to_what_filled_memory(cli):
+    source = (
+        "import time\nkept = []\nwhile not time.sleep(0.02):\n    kept.append(bytearray(b'x') * 9_000_000)\n"
+    )
+    assert "made at job.py:4 held" in explained(cli, source, "--host-memory", "300MiB").headline
+
+
+def test_evidence_that_points_nowhere_is_said_to(cli):
+    source = "import os\nprint('score', 0.25 if os.environ.get('B') else 0.75)\n"
+    answer = explained(cli, source, "--new-setenv", "B=1", code=4)
+    assert answer.headline.startswith("undecided: the evidence points nowhere: it uses no Keras model")
+    assert not (cli.folder / "out/.replay").exists()
