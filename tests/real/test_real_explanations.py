@@ -1,0 +1,145 @@
+"""Each of `explain`'s inspectors, and a reduction in forks, on real TensorFlow.
+
+Finding a trouble takes many attempts and is tested elsewhere, so here one attempt stands for it.
+"""
+
+import textwrap
+
+import pytest
+
+import tfrepro
+from tfrepro.api import searches
+from tfrepro.investigations.explaining import compiles, layers, memory, speed
+from tfrepro.investigations.explaining.inspector import Inspector
+from tfrepro.model import Aspect, ChangedResult, Cost, Culprit, Failure, Measure, Ratio, Shift, Signature
+
+pytestmark = pytest.mark.tensorflow
+
+
+@pytest.fixture
+def explained(tmp_path, monkeypatch, tensorflow_python):
+    def explain(source, method, *trouble, **keywords):
+        monkeypatch.chdir(tmp_path)
+        (tmp_path / "job.py").write_text(textwrap.dedent(source).lstrip("\n"))
+
+        def search(investigation):
+            [[witness]] = investigation.sampler.sample(investigation.jobs()[:1], 1)
+            return method(Inspector(investigation, witness), *trouble)
+
+        plan, keywords = lambda *_: searches._alone(search), {"device": "cpu", "out": "out", **keywords}
+        return searches._search("explain", ("job.py",), keywords, plan, {}, env=tensorflow_python).answer
+
+    return explain
+
+
+def cost(measure, old, new):
+    return Cost(Ratio(measure, Shift.SLOWER, old, new, None, None, (3, 3)), 0.1, "old")
+
+
+BAD = {"new_setenv": "BAD=1"}
+
+
+def test_a_slowdown_is_shared_among_an_op_the_input_and_python(explained):
+    source = """
+        import os, time
+        import tensorflow as tf
+        from tensorflow import keras
+        bad = "BAD" in os.environ
+        def batches():
+            while not time.sleep(0.15 * bad):
+                yield tf.ones((1, 24, 24, 8)), tf.ones((1, 24, 24, 1))
+        wide = keras.layers.Conv2D(16, 23 if bad else 1, padding="same", name="wide")
+        model = keras.Sequential([keras.Input((24, 24, 8)), wide, keras.layers.Dense(1)])
+        step = tf.function(lambda x: model(x))
+        for x, _ in tf.data.Dataset.from_generator(batches, (tf.float32,) * 2).take(7):
+            step(tf.tile(x, (96, 1, 1, 1)))
+            time.sleep(0.05 * bad)
+    """
+    suspects = explained(source, speed.slower, cost(Measure.STEP, 0.01, 0.2), **BAD).conclusion.suspects
+    found = {(s.kind, s.name, s.layer, str(s.place or "")) for s in suspects}
+    assert (Culprit.OP, "Conv2D", "wide", "job.py:8") in found
+    assert (Culprit.PYTHON, "", "", "job.py:13") in found
+    assert Culprit.INPUT in {s.kind for s in suspects}
+
+
+def test_an_oom_names_its_line_its_op_and_what_held_the_memory(explained):
+    source = """
+        import tensorflow as tf
+        cache = [tf.Variable(tf.zeros((8, 1024, 1024))) for _ in range(3)]
+        tf.ones((64, 1024, 1024))
+    """
+    answer = explained(source, memory.exhausted, memory="256MiB")
+    assert answer.headline.startswith(
+        "where: Fill ran out at job.py:3; 3 variables made at job.py:2 held 96 MiB"
+    )
+    assert "blocks of 32 MiB" in answer.headline
+
+
+def test_a_leak_of_tensors_names_their_line(explained):
+    source = """
+        import tensorflow as tf
+        step, kept = tf.function(lambda x: x + 1), []
+        for _ in range(60):
+            passing = tf.ones((1024, 1024))
+            kept.append(step(passing))
+    """
+    first = explained(source, memory.leak).conclusion.suspects[0]
+    assert (first.kind, str(first.place)) == (Culprit.TENSORS, "job.py:5")
+
+
+def test_the_first_layer_that_differs_is_found_whatever_the_weights_and_data(explained):
+    source = """
+        import os
+        import numpy as np
+        from tensorflow import keras
+        odd = keras.layers.Rescaling(2.0 if "BAD" in os.environ else 1.0, name="odd")
+        model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(4), odd, keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        model.evaluate(np.random.rand(20, 3), np.random.rand(20))
+    """
+    change = ChangedResult("", "", "", "", Aspect.VALUES)
+    found = explained(source, layers.first_difference, change, **BAD).conclusion
+    assert [(s.kind, s.layer, str(s.place)) for s in found.suspects] == [(Culprit.LAYER, "odd", "job.py:4")]
+    assert found.compared == 1
+
+
+def test_a_recompile_names_the_op_that_needs_a_constant(explained):
+    source = """
+        import tensorflow as tf
+        @tf.function(jit_compile=True)
+        def pad(x, length):
+            return x + tf.reduce_sum(tf.zeros([length]))
+        for n in range(5):
+            pad(tf.ones(2), tf.constant(n + 1))
+    """
+    found = explained(source, compiles.repeated, Failure(Signature("recompile"), 1, 1)).conclusion
+    assert found.subject == "pad"
+    assert [(s.name, str(s.place)) for s in found.suspects] == [("zeros", "job.py:4"), ("length", "job.py:6")]
+    assert found.suspects[1].detail.startswith("1, then 2")
+
+
+def test_code_that_autograph_rewrote_survives_a_reduction(cli, tensorflow_python):
+    source = """
+        import tensorflow as tf
+
+        @tf.function(jit_compile=True)
+        def enlarge(images):
+            if images.shape[0] > 9:
+                print("never")
+            return tf.image.resize(images, (4, 4), method="lanczos3")
+
+        print("starting")
+        enlarge(tf.ones((1, 2, 2, 1)))
+    """
+    done = cli(
+        "shrink", cli.write("job.py", source), "--env", tensorflow_python, "--device", "cpu", "--out", "out"
+    )
+    assert done.returncode == 0, done.stdout
+    text = (cli.folder / "out/smallest.py").read_text()
+    assert "lanczos3" in text
+    assert "print" not in text
+    assert tfrepro.load(cli.folder / "out").answer.conclusion.path[0][0] <= 3  # pruned in one trial
+    assert cli("bundle", "out").returncode == 0
+    [issue] = cli.folder.glob("out/bundle-*/issue.md")
+    assert issue.read_text().startswith("# XLA cannot compile ScaleAndTranslate")
+    assert "site-packages" not in issue.read_text()
