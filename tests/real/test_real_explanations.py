@@ -3,31 +3,36 @@
 Finding a trouble takes many attempts and is tested elsewhere, so here one attempt stands for it.
 """
 
+import json
 import textwrap
 
 import pytest
 
-import tfrepro
 from tfrepro.api import searches
 from tfrepro.investigations.explaining import compiles, layers, memory, speed
 from tfrepro.investigations.explaining.inspector import Inspector
 from tfrepro.model import Aspect, ChangedResult, Cost, Culprit, Failure, Measure, Ratio, Shift, Signature
+from tfrepro.reports import explanation
 
 pytestmark = pytest.mark.tensorflow
 
 
 @pytest.fixture
 def explained(tmp_path, monkeypatch, tensorflow_python):
+    found = []
+
     def explain(source, method, *trouble, **keywords):
         monkeypatch.chdir(tmp_path)
         (tmp_path / "job.py").write_text(textwrap.dedent(source).lstrip("\n"))
 
         def search(investigation):
             [[witness]] = investigation.sampler.sample(investigation.jobs()[:1], 1)
-            return method(Inspector(investigation, witness), *trouble)
+            found.append(method(Inspector(investigation, witness), *trouble))
+            return found[0]
 
         plan, keywords = lambda *_: searches._alone(search), {"device": "cpu", "out": "out", **keywords}
-        return searches._search("explain", ("job.py",), keywords, plan, {}, env=tensorflow_python).answer
+        searches._search("explain", ("job.py",), keywords, plan, {}, env=tensorflow_python)
+        return found[0]
 
     return explain
 
@@ -55,7 +60,7 @@ def test_a_slowdown_is_shared_among_an_op_the_input_and_python(explained):
             step(tf.tile(x, (96, 1, 1, 1)))
             time.sleep(0.05 * bad)
     """
-    suspects = explained(source, speed.slower, cost(Measure.STEP, 0.01, 0.2), **BAD).conclusion.suspects
+    suspects = explained(source, speed.slower, cost(Measure.STEP, 0.01, 0.2), **BAD).suspects
     found = {(s.kind, s.name, s.layer, str(s.place or "")) for s in suspects}
     assert (Culprit.OP, "Conv2D", "wide", "job.py:8") in found
     assert (Culprit.PYTHON, "", "", "job.py:13") in found
@@ -68,11 +73,9 @@ def test_an_oom_names_its_line_its_op_and_what_held_the_memory(explained):
         cache = [tf.Variable(tf.zeros((8, 1024, 1024))) for _ in range(3)]
         tf.ones((64, 1024, 1024))
     """
-    answer = explained(source, memory.exhausted, memory="256MiB")
-    assert answer.headline.startswith(
-        "where: Fill ran out at job.py:3; 3 variables made at job.py:2 held 96 MiB"
-    )
-    assert "blocks of 32 MiB" in answer.headline
+    where = explanation.where(explained(source, memory.exhausted, memory="256MiB"))
+    assert where.startswith("Fill ran out at job.py:3; 3 variables made at job.py:2 held 96 MiB")
+    assert "blocks of 32 MiB" in where
 
 
 def test_a_leak_of_tensors_names_their_line(explained):
@@ -83,7 +86,7 @@ def test_a_leak_of_tensors_names_their_line(explained):
             passing = tf.ones((1024, 1024))
             kept.append(step(passing))
     """
-    first = explained(source, memory.leak).conclusion.suspects[0]
+    first = explained(source, memory.leak).suspects[0]
     assert (first.kind, str(first.place)) == (Culprit.TENSORS, "job.py:5")
 
 
@@ -98,7 +101,7 @@ def test_the_first_layer_that_differs_is_found_whatever_the_weights_and_data(exp
         model.evaluate(np.random.rand(20, 3), np.random.rand(20))
     """
     change = ChangedResult("", "", "", "", Aspect.VALUES)
-    found = explained(source, layers.first_difference, change, **BAD).conclusion
+    found = explained(source, layers.first_difference, change, **BAD)
     assert [(s.kind, s.layer, str(s.place)) for s in found.suspects] == [(Culprit.LAYER, "odd", "job.py:4")]
     assert found.compared == 1
 
@@ -112,7 +115,7 @@ def test_a_recompile_names_the_op_that_needs_a_constant(explained):
         for n in range(5):
             pad(tf.ones(2), tf.constant(n + 1))
     """
-    found = explained(source, compiles.repeated, Failure(Signature("recompile"), 1, 1)).conclusion
+    found = explained(source, compiles.repeated, Failure(Signature("recompile"), 1, 1))
     assert found.subject == "pad"
     assert [(s.name, str(s.place)) for s in found.suspects] == [("zeros", "job.py:4"), ("length", "job.py:6")]
     assert found.suspects[1].detail.startswith("1, then 2")
@@ -138,7 +141,9 @@ def test_code_that_autograph_rewrote_survives_a_reduction(cli, tensorflow_python
     text = (cli.folder / "out/smallest.py").read_text()
     assert "lanczos3" in text
     assert "print" not in text
-    assert tfrepro.load(cli.folder / "out").answer.conclusion.path[0][0] <= 3  # pruned in one trial
+    [pruned] = json.loads((cli.folder / "out/reduction.json").read_text())["drafts"][1]["files"].values()
+    assert "never" not in pruned
+    assert "starting" in pruned
     assert cli("bundle", "out").returncode == 0
     [issue] = cli.folder.glob("out/bundle-*/issue.md")
     assert issue.read_text().startswith("# XLA cannot compile ScaleAndTranslate")

@@ -56,6 +56,20 @@ def test_a_call_that_deletes_or_writes_may_go_but_not_change(old, new, allowed):
     assert allows(CLEANS, old, new) is allowed
 
 
+def test_what_keeps_a_deletion_from_happening_stays():
+    source = """
+        import os, sys
+        def clean(name):
+            if name.endswith(".ckpt"):
+                return
+            os.remove(name)
+        if "--clean" in sys.argv:
+            clean("a.tmp")
+    """
+    assert not allows(source, "return", "pass")
+    assert not allows(source, 'if "--clean" in sys.argv:\n    clean', "clean")
+
+
 LOOPS = """
     import itertools
     n = 0

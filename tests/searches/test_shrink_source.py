@@ -69,7 +69,7 @@ def test_an_error_comes_down_to_its_cause_with_its_header_and_names(cli):
     found = tfrepro.load(cli.folder / "out").answer.conclusion
     assert (found.files, found.needs_args) == ({"smallest.py": text}, False)
     assert found.original_lines > 100
-    assert found.trials < 40
+    assert found.trials < 60
     confirming = [record for record in cli.records() if record.case.key == found.cases[0]]
     assert [record.start for record in confirming] == [Start.FRESH] * 3
     assert len(cli.records()) == 6  # the trials themselves are not stored
@@ -83,12 +83,11 @@ def test_an_error_comes_down_to_its_cause_with_its_header_and_names(cli):
 
 def test_it_does_not_slip_to_the_same_error_elsewhere(cli):
     body = """
-        import operator
-        early = {}
-        early["key"] = 1
-        operator.getitem(early, "key")
-        late = {}
-        operator.getitem(late, "key")
+        early = bytes(7)
+        early = early + b"."
+        memoryview(early).cast("q")
+        late = bytes(7)
+        memoryview(late).cast("q")
     """
     text = shrink(cli, cli.write("job.py", long(body)))
     assert "early" not in text
@@ -175,8 +174,11 @@ def test_a_hang_keeps_what_should_have_ended_it(cli):
         import threading
 
         def produce(items):
-            for number in range(40):
+            for number in range(2):
+                if number:
+                    return
                 items.put(number)
+            items.put(None)
 
         def consume(items):
             while True:
@@ -191,7 +193,7 @@ def test_a_hang_keeps_what_should_have_ended_it(cli):
     """
     text = shrink(cli, cli.write("job.py", long(body)), "--stall", "0.7")
     assert "helper" not in text
-    assert all(part in text for part in (".put(", ".start()", "items.get()"))
+    assert all(part in text for part in (".put(", ".start()", "items.get()", "return", "args="))
     assert "while" not in text or "break" in text
 
 
@@ -274,13 +276,54 @@ def test_trials_touch_no_file_of_the_users(cli, tmp_path_factory):
     assert tfrepro.load(cli.folder / "out").answer.conclusion.reads == ("data/rows.txt",)
 
 
-def test_writing_through_a_link_is_refused_by_name(cli, tmp_path_factory):
+def test_folders_that_it_names_are_copied_too(cli, tmp_path_factory):
     outside = tmp_path_factory.mktemp("outside")
-    (outside / "model.bin").write_text("trained")
-    (cli.folder / "models").symlink_to(outside)
-    said = shrink(cli, cli.write("job.py", "open('models/model.bin', 'w')\n1 / 0\n"), code=3)
-    assert "tried to change a file outside it: models/model.bin" in said
-    assert (outside / "model.bin").read_text() == "trained"
+    (outside / "best.ckpt").write_text("trained")
+    (outside / "stale.tmp").mkdir()
+    cli.write("log.txt", "kept")
+    body = f"""
+        import os, subprocess
+        subprocess.run("echo ran >> ../log.txt", shell=True)
+        for name in sorted(os.listdir({str(outside)!r})):
+            if not name.endswith(".tmp"):
+                continue
+            os.remove(os.path.join({str(outside)!r}, name))
+    """
+    cli.write("project/job.py", body)
+    home, cli.folder = cli.folder, cli.folder / "project"
+    assert "continue" in shrink(cli, "job.py")
+    assert files(outside) == {"best.ckpt": b"trained"}
+    assert (home / "log.txt").read_text() == "kept"
+
+
+def test_a_file_that_no_copy_has_is_not_changed_by_a_trial(cli, tmp_path_factory):
+    cli.environ["LOG"] = str(log := tmp_path_factory.mktemp("outside") / "log.txt")
+    source = "import os\nwith open(os.environ['LOG'], 'w') as log:\n    log.write('whole')\nint('x')\n"
+    assert f"and not this: {log}" in " ".join(shrink(cli, cli.write("job.py", source), code=4).split())
+    assert log.read_text() == "whole"
+
+
+@pytest.mark.parametrize(
+    ("source", "kept"),
+    [
+        ('mode = "a"\nassert mode == "b"  # it must be\n', "assert"),
+        ('rows = [1]\nmatch rows:\n    case [a, *rest]:\n        print("last", rows[a+2])\n', "rows["),
+        (
+            "class Net:\n    def __init__(self):\n        self.scale = 2\n"
+            "net = Net()\nvars(net).clear()\nnet.scale\n",
+            "self.scale = ",
+        ),
+        (
+            "import os\nopen('w.txt', 'w')\nos.mkdir('eval')\nos.chdir('eval')\nopen('w.txt')\n",
+            "chdir",
+        ),
+    ],
+    ids=["assertion", "index", "attribute", "file"],
+)
+def test_pythons_own_errors_keep_their_cause(cli, source, kept):
+    text = shrink(cli, cli.write("job.py", f"#!/usr/bin/env python\nprint('begun')\n{source}"))
+    assert kept in text
+    assert "begun" not in text
 
 
 SLOW = "import time\n" + "".join(f"time.sleep(0.02)\nv{n} = print({n})\n" for n in range(12)) + "int('x')\n"

@@ -122,7 +122,7 @@ def explained(cli, source, *args, code=0):
 
 
 def test_an_error_is_placed_in_the_users_module(cli):
-    cli.write("parts.py", "import json\n\ndef read():\n    return json.loads('{')\n")
+    cli.write("parts.py", "#!/usr/bin/env python\nimport json\ndef read():\n    return json.loads('{')\n")
     answer = explained(cli, "import parts\nparts.read()\n")
     assert answer.headline == "where: parts.py:4, in raw_decode"
     assert "parts.py:4 is: return json.loads('{')" in answer.lines

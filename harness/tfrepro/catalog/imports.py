@@ -1,6 +1,7 @@
 """Read a script as Python does, and find what it imports: its own modules, and its leading libraries."""
 
 import ast
+import contextlib
 import errno
 import importlib.util
 import re
@@ -33,6 +34,14 @@ def decode(data: bytes) -> str:
     """Return source as text for a UTF-8 file, without its shebang and its declared encoding."""
     lines = importlib.util.decode_source(data).split("\n")
     return "\n".join([line for line in lines[:2] if not _COOKIE.match(line)] + lines[2:])
+
+
+def dropped_lines(path: Path) -> int:
+    """Return how many lines `decode` takes off the top of a file, or 0 if it cannot be read."""
+    with contextlib.suppress(*UNREADABLE):
+        first = importlib.util.decode_source(read(path)).split("\n")[:2]
+        return sum(bool(_COOKIE.match(line)) for line in first)
+    return 0
 
 
 def parse(source: str) -> ast.Module | None:

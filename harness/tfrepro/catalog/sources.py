@@ -148,7 +148,14 @@ class Source:
 
     def line_in(self, text: str, where: str) -> str:
         """Return the line of its stored text that a place such as `train.py:12` means."""
-        return where.rpartition(":")[2]
+        file, _, line = where.rpartition(":")
+        path = Path(self.workload.path)
+        moved = imports.dropped_lines(path.with_name(PurePosixPath(file).name or path.name))
+        return str(int(line) - moved) if line.isdecimal() else line
+
+    def length(self, text: str) -> int:
+        """Return how many lines of its stored text are the user's."""
+        return len(text.splitlines())
 
 
 class ReproSource(Source):
@@ -204,6 +211,9 @@ class ReducedSource(Source):
 
 class ProjectSource(Source):
     """Work that tfrepro starts with a script of its own making. Its project's code is part of it."""
+
+    def length(self, text: str) -> int:
+        return super().length(text) * self.is_test
 
     def text(self) -> str:
         """Raises UsageError or OSError."""
@@ -288,6 +298,10 @@ class NotebookSource(ProjectSource):
         prelude, *parts = re.split(rf"(?m)^{notebooks.MARK}(cell \d+)\n", self.text())
         cells = [("", prelude), *zip(parts[::2], parts[1::2], strict=True)]
         return {"cells": cells, "path": Path(self.workload.path).name, "folder": str(self.working_folder)}
+
+    def length(self, text: str) -> int:
+        cells = re.split(rf"(?m)^{notebooks.MARK}cell \d+\n", text)[1:]
+        return sum(len(cell.strip().splitlines()) for cell in cells)
 
     def line_in(self, text: str, where: str) -> str:
         if not (found := re.search(r"(cell \d+):(\d+)$", where)):

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
-from tfrepro.catalog import source_of
+from tfrepro.catalog import imports, source_of
 from tfrepro.model import Code, Frame, Place, Workload, shortened
 
 _LIBRARY = re.compile(r".*(?:-packages|/lib/python[\d.]+|/Lib)/")
@@ -18,6 +18,12 @@ class OwnCode:
         home = PurePosixPath(self.source.name).parent
         self.modules = {str(home / path): text for path, text in beside.items()}
         self.modules |= self.source.own(imported.files, script)
+        self.modules.pop(self.source.name, None)
+        self._root = Path(workload.root or Path(workload.path).parent)
+
+    @property
+    def lines(self) -> int:
+        return self.source.length(self.script) + sum(len(text.splitlines()) for text in self.modules.values())
 
     def own(self, file: str, line: int | None) -> Place | None:
         """Return the place of a line, if it is the user's."""
@@ -35,7 +41,9 @@ class OwnCode:
             or (f"/{file}".endswith(f"/{path}") and not _LIBRARY.match(file))
         ]
         path = max(found, key=len, default="")
-        return Place(path, line, _line(files[path], line)) if path and line else None
+        if not (path and line):
+            return None
+        return Place(path, line, _line(files[path], line - imports.dropped_lines(self._root / path)))
 
     def place(self, where: str) -> Place | None:
         """Return the place of any FILE:LINE."""
@@ -51,4 +59,4 @@ class OwnCode:
 
 
 def _line(text: str, number: int) -> str:
-    return shortened("".join(text.split("\n")[number - 1 : number]).strip(), 200)
+    return shortened("".join(text.split("\n")[max(0, number - 1) : number]).strip(), 200)

@@ -36,7 +36,7 @@ _INCIDENTAL = re.compile(
     r"|0x[0-9a-f]+|(?<![A-Za-z])\d[\d.,]*(?: +\d[\d.,]*)*"  # addresses, sizes, counters, rows of numbers
 )
 # Python words these alike wherever they happen, so only the statement tells two of them apart.
-_NAMELESS = ("IndexError", "ZeroDivisionError", "OverflowError")
+NAMELESS = ("IndexError", "ZeroDivisionError", "OverflowError")
 
 
 def signatures(record: Record) -> tuple[Signature, ...]:
@@ -99,7 +99,7 @@ def _of_exception(evidence: Evidence, raised: Raised) -> Signature:
         context = f"{handled.type}: {handled.message}"
     elif raised.cause and not re.search("[A-Za-z]", message):  # as in KeyError(3)
         context = f"{raised.type}: {raised.message}"
-    elif raised.type in _NAMELESS:
+    elif raised.type in NAMELESS:
         context = raised.statement
     # A very long message is stored without its middle, which the log still has.
     logged = (f.details.get("op") for f in evidence.log_findings if f.kind is Kind.XLA_UNSUPPORTED)

@@ -15,8 +15,10 @@ from tfrepro import store
 from tfrepro.catalog import source_of
 from tfrepro.model import map_strings
 from tfrepro.runner.job import Job, Listener
+from tfrepro.runner.named import general_folders, named_paths
 
 MOST_BYTES, MOST_ENTRIES = 1 << 30, 5000  # that are copied; the rest is linked
+NAMED_BYTES = 1 << 28  # of what the script names outside its folders, which is often a data set
 MOST_NEIGHBOURS = 200
 MOST_TEXT_BYTES = 1 << 20
 _LEFT_OUT = ("__pycache__",)
@@ -51,18 +53,20 @@ class Copies:
     def lend(self, job: Job) -> Iterator[Placed]:
         """Yield the job as it is, or if it is private, in a copy. Raises CannotRunError."""
         workload = job.case.workload
-        source_of(workload).read()  # which tells if it has been edited
+        script, modules = source_of(workload).read()  # which tells if it has been edited
         if not job.private:
             yield Placed(job)
             return
         folders = {Path(os.path.abspath(f)) for f in (job.directory, workload.root or job.directory)}
         tops = sorted(f for f in folders if not any(other in f.parents for other in folders))
+        texts = [script.decode(errors="replace"), *modules.values(), *workload.texts.values()]
+        named = set(named_paths(texts, workload.args, Path(job.directory), tops))
         with self._lock:
-            if copy := next((copy for copy in self._idle if copy.tops == tops), None):
+            if copy := next((c for c in self._idle if c.tops == tops and named <= c.named), None):
                 self._idle.remove(copy)
         try:
             with store.writing(Path(tempfile.gettempdir())):
-                copy = copy or _Copy(tops, self._listener)
+                copy = copy or _Copy(tops, named, self._listener)
                 copy.reset()
                 for name, text in workload.texts.items():
                     copy.write(Path(workload.root, name), text)
@@ -73,7 +77,7 @@ class Copies:
             )
             moved = replace(job, case=case, directory=str(copy.inside(job.directory)))
             private = {"copy": copy.prefix, "folders": list(map(str, tops)), "directory": moved.directory}
-            yield Placed(moved, {"private": private}, copy.prefix)
+            yield Placed(moved, {"private": private | {"guarded": bool(workload.texts)}}, copy.prefix)
         finally:
             if copy:
                 with self._lock:
@@ -83,16 +87,16 @@ class Copies:
 class _Copy:
     """Each file lies at its own absolute path, under a temporary folder."""
 
-    def __init__(self, tops: list[Path], listener: Listener) -> None:
-        self.tops = tops
+    def __init__(self, tops: list[Path], named: set[Path], listener: Listener) -> None:
+        self.tops, self.named = tops, named
         self._temporary = tempfile.TemporaryDirectory(prefix="tfrepro-copy-", ignore_cleanup_errors=True)
         self.prefix, self.close = os.path.realpath(self._temporary.name), self._temporary.cleanup
         self._plan: dict[Path, str] = {}  # "folder", "file" or "link", a folder before what it holds
         self._stamps: dict[Path, object] = {}
         # Text that names so general a folder seldom means the project.
-        general = {Path(tops[0].anchor), Path(tempfile.gettempdir()), Path.home()}
-        names = {str(name) for top in tops if top not in general for name in (top, top.resolve())}
-        spellings = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
+        own = [top for top in (*tops, *named) if top not in general_folders()]
+        self._moves = {str(name): top for top in own for name in (top.resolve(), top)}
+        spellings = "|".join(map(re.escape, sorted(self._moves, key=len, reverse=True))) or "(?!)"
         self._named = re.compile(rf"(?<![\w./-])(?:{spellings})(?![\w.-])")
         if large := self._choose():
             more = f" and {len(large) - 3} more" * (len(large) > 3)
@@ -104,8 +108,7 @@ class _Copy:
 
     def moved(self, text: str) -> str:
         """Return a text in which each absolute path into the folders leads into the copy."""
-        tops = {str(name): top for top in self.tops for name in (top.resolve(), top)}
-        return self._named.sub(lambda found: str(self.inside(tops[found[0]])), text)
+        return self._named.sub(lambda found: str(self.inside(self._moves[found[0]])), text)
 
     def reset(self) -> None:
         intact = set(self._sweep(Path(self.prefix)))
@@ -130,29 +133,35 @@ class _Copy:
         target.write_bytes(self.moved(text).encode())
 
     def _choose(self) -> list[Path]:
-        """Plan the copy from the top down, while there is room. Returns what was too large."""
-        for top in self.tops:
-            self._plan |= dict.fromkeys((*reversed(top.parents), top), "folder")
+        """Plan the copy, and return what was too large for it."""
+        for top in (*self.tops, *sorted(self.named)):
+            self._plan |= dict.fromkeys(reversed(top.parents), "folder")
         for neighbours in (_entries(top.parent, MOST_NEIGHBOURS) for top in self.tops):  # as in ../data
-            self._plan = self._plan | {path: "link" for path in neighbours or () if path not in self._plan}
-        pending, large, room = collections.deque(self.tops), [], MOST_BYTES
+            self._plan |= {path: "link" for path in neighbours or () if path not in self._plan}
+        present = sorted(filter(os.path.lexists, self.named))
+        return [*self._fill(self.tops, MOST_BYTES), *self._fill(present, NAMED_BYTES)]
+
+    def _fill(self, starts: list[Path], room: int) -> Iterator[Path]:
+        """Plan to copy from the top down while there is room, and yield what is linked for want of it."""
+        pending = collections.deque(starts)
         while pending:
-            folder = pending.popleft()
-            entries = _entries(folder, None if folder in self.tops else MOST_ENTRIES - len(self._plan))
-            self._plan[folder] = "link" if entries is None else "folder"
-            large += [folder] * (entries is None)
-            for path in entries or ():
-                if path.name in _LEFT_OUT or store.holds_run(path) or str(path) == self.prefix:
-                    continue
-                self._plan[path] = "link"
-                if _is_copied_folder(path):
-                    pending.append(path)
-                elif os.path.isfile(path) and not path.is_symlink():
-                    if (size := path.stat().st_size) <= room and len(self._plan) < 2 * MOST_ENTRIES:
-                        self._plan[path], room = "file", room - size
-                    else:
-                        large.append(path)
-        return large
+            path = pending.popleft()
+            self._plan[path] = "link"
+            if path in self.tops or _is_copied_folder(path, named=path in starts):
+                entries = _entries(
+                    path, None if path in self.tops else MOST_ENTRIES - len(self._plan) - len(pending)
+                )
+                self._plan[path] = "link" if entries is None else "folder"
+                yield from [path] * (entries is None)
+                left_out = (*(path / name for name in _LEFT_OUT), Path(self.prefix))
+                pending += (
+                    each for each in entries or () if each not in left_out and not store.holds_run(each)
+                )
+            elif os.path.isfile(path) and not path.is_symlink():
+                if (size := path.stat().st_size) <= room:
+                    self._plan[path], room = "file", room - size
+                else:
+                    yield path
 
     def _sweep(self, folder: Path) -> Iterator[Path]:
         """Remove what an attempt made or changed, and yield what is as it was."""
@@ -190,8 +199,8 @@ def _entries(folder: Path, most: int | None) -> list[Path] | None:
     return None
 
 
-def _is_copied_folder(path: Path) -> bool:
-    plain = os.path.isdir(path) and not (path.is_symlink() or os.path.ismount(path))
+def _is_copied_folder(path: Path, *, named: bool) -> bool:
+    plain = os.path.isdir(path) and not (path.is_symlink() or (os.path.ismount(path) and not named))
     return plain and not any(os.path.lexists(path / mark) for mark in _NEVER_COPIED)
 
 

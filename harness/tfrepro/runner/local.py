@@ -242,7 +242,9 @@ class Runner:
         result = diagnose(case, seen.evidence, seen.timeline, self._host.system)
         if (raised := seen.evidence.raised) and REFUSAL in raised.message + raised.cause:
             why = (raised.cause or raised.message).partition(REFUSAL)[2].splitlines()[0]
-            result = not_run(f"it runs in a copy of its folder, and tried to change a file outside it{why}")
+            result = not_run(
+                f"a cut-down script may change files only in a copy of its folder, and not this{why}"
+            )
         elif case.workload.inspect:  # its figures are those of the inspection
             result = replace(result, metrics=Metrics(wall_s=result.metrics.wall_s))
         evidence = secrets.map_strings(hide, seen.evidence)

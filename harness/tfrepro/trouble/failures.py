@@ -1,20 +1,42 @@
 """Is it the same failure, and how often does it happen?"""
 
 import functools
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 
-from tfrepro.diagnosis import signatures
-from tfrepro.model import LEAST, Change, Failure, Outcome, Rate, Record, Signature, Status, Workload
+from tfrepro.diagnosis import NAMELESS, signatures
+from tfrepro.model import (
+    LEAST,
+    Change,
+    Failure,
+    Outcome,
+    Rate,
+    Record,
+    Signature,
+    SourceKind,
+    Status,
+    Workload,
+)
 
 
 def same(a: Signature, b: Signature, workload: Workload) -> bool:
     """Whether two signatures of a workload are one failure. Every command asks it here."""
     if (_kind(a), a.reported) != (_kind(b), b.reported) or _differ(a.op, b.op):
         return False
+    if workload.kind is SourceKind.REDUCED:
+        a, b = _unquoted(a), _unquoted(b)
     # A symptom that names its message, or this very finding, outlasts a change in the wording around it.
     if a.reported and workload.symptom and (workload.symptom.match or a.what in workload.symptom.findings):
         return True
     return a.message == b.message and not _differ(a.context, b.context)
+
+
+def _unquoted(signature: Signature) -> Signature:
+    """Without the failing statement, which a reduction respells. Its oracle has checked the place."""
+    quotes = re.match(r"(assert|raise)\b", signature.message)
+    context = "" if signature.name in NAMELESS else signature.context
+    return replace(signature, message="" if quotes else signature.message, context=context)
 
 
 def _differ(a: str, b: str) -> bool:

@@ -1,4 +1,4 @@
-"""Keep an attempt that runs in a private copy from changing the user's folders, as far as Python can see."""
+"""Begin an attempt in a private copy, and keep a cut-down script from changing files outside it."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ import sys
 from typing import Any
 
 REFUSAL = "tfrepro keeps this attempt from changing your own files"
+PROBE_LOG = "tfrepro-ran.jsonl"  # the one file that is tfrepro's own, wherever it lies
+_CACHES = (".cache", ".keras", ".nv", ".config/matplotlib")
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_CREAT
 # Each audit event, with the positions of the paths that it changes.
 _CHANGES = {
@@ -30,16 +32,19 @@ def enter(job: dict[str, Any]) -> None:
             sys.path[index] = copy + entry
     sys.path[1:1] = job.get("own_folders", ())
     importlib.invalidate_caches()
-    if hasattr(sys, "addaudithook"):  # from Python 3.8
+    os.environ["TMPDIR"] = os.path.join(job["scratch"], "tmp")
+    os.mkdir(os.environ["TMPDIR"])
+    if "tempfile" in sys.modules:
+        vars(sys.modules["tempfile"])["tempdir"] = None
+    if private["guarded"] and hasattr(sys, "addaudithook"):  # from Python 3.8
         sys.addaudithook(_Guard(copy, folders, job["scratch"]))
 
 
 class _Guard:
     def __init__(self, copy: str, folders: list[str], scratch: str) -> None:
         home = os.path.expanduser("~")
-        usual = [scratch, os.path.dirname(scratch), "/dev", "/proc"]
-        usual += [os.path.join(home, name) for name in (".cache", ".keras", ".nv")]
-        self._copy, self._folders, self._free = copy, folders, [copy, *map(os.path.realpath, usual)]
+        usual = [scratch, "/dev", "/proc", *(os.path.join(home, name) for name in _CACHES)]
+        self._folders, self._free = folders, [copy, *map(os.path.realpath, usual)]
 
     def __call__(self, event: str, args: Any) -> None:
         if event not in _CHANGES or (event == "open" and not args[2] & _WRITING):
@@ -58,10 +63,9 @@ class _Guard:
             if event in _THROUGH_LINKS
             else os.path.join(os.path.realpath(folder), name)
         )
-        if event == "os.mkdir" and os.path.exists(real):
+        if (event == "os.mkdir" and os.path.exists(real)) or name == PROBE_LOG:
             return False
-        linked = _depth(path, [self._copy]) and not _depth(real, [self._copy])
-        return bool(linked) or _depth(real, self._folders) > _depth(real, self._free)
+        return _depth(real, self._folders) >= _depth(real, self._free)
 
 
 def _depth(path: str, folders: list[str]) -> int:

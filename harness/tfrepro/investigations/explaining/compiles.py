@@ -114,7 +114,7 @@ def _needing(inspector: Inspector, seen: Inspected, log: str, inputs: Sequence[s
             node, scoped = pending.pop(0)
             for needs, other in sorted(askers[node]):
                 # A gradient's node is made by no line, so the last one on the way with a scope stands for it.
-                named = other if _is_placed(other, seen, needs and not scoped) else scoped
+                named = other if _is_placed(other, seen, needs and "PartitionedCall" not in other) else scoped
                 found |= {named or other} if needs else set()
                 pending += [(other, named)] * (not needs and other not in visited)
                 visited |= {other} if not needs else set()

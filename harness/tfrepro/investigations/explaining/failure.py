@@ -55,7 +55,7 @@ def of_exception(inspector: Inspector, op: str = "") -> list[Suspect]:
     suspects += [Suspect(Culprit.LINE, place=made)] * bool(made and not op)
     if running and all(suspect.place != running for suspect in suspects):
         suspects.append(Suspect(Culprit.LINE, place=running))
-    for frame in raised.frames[-1:] if not op else ():
+    for frame in raised.frames[-1:] if not op and made in (None, running) else ():
         if (place := inspector.code.place(f"{frame.file}:{frame.line}")) and not place.code:
             suspects.append(Suspect(Culprit.FRAME, frame.function, place=place))
     return suspects

@@ -31,7 +31,8 @@ class Draft:
 
     @property
     def lines(self) -> int:
-        return sum(text.count("\n") for text in self.texts().values())
+        """Without the footer, which is not the user's."""
+        return sum(text.count("\n") for text in (self.header, *self.files.values()))
 
     def texts(self) -> dict[str, str]:
         whole = self.files | {self.main: self.header + self.files[self.main] + self.footer}

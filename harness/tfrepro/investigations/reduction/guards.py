@@ -33,6 +33,7 @@ _RELEASES = {
     "memory": re.compile(r"clear\w*|pop\w*|remove|discard|collect|close|reset\w*|cache_clear"),
 }
 _BOUNDS = ("timeout", "maxlen", "maxsize")
+A_FILE = "a file"
 
 Print = tuple[str, frozenset[str]]
 Key = tuple[ast.AST | None, str]  # the function that a name is local to, if any, and the name
@@ -48,9 +49,13 @@ class Guard:
     """Holds candidates against a source that has the trouble.
 
     `waits` is "hang" or "memory" for such a trouble. `verdict` is the user's own check, if that fails.
+    `missing` is the attribute or key that an error says is not there, or A_FILE.
     """
 
-    def __init__(self, trees: Trees, waits: str = "", verdict: ast.stmt | None = None) -> None:
+    def __init__(
+        self, trees: Trees, waits: str = "", verdict: ast.stmt | None = None, missing: str = ""
+    ) -> None:
+        self._missing = missing
         self._waits, self._verdict = waits, verdict and _print(verdict, masked=True)
         self._own = _Code(trees)
 
@@ -61,6 +66,8 @@ class Guard:
             and new.changes <= own.changes
             and new.loops(self._waits == "hang") <= own.loops(self._waits == "hang")
             and new.breaks(own)
+            and (self._missing != A_FILE or new.changes == own.changes)
+            and (not self._missing or new.providers(self._missing) >= own.providers(self._missing))
             and (not self._verdict or new.checks(self._verdict) == own.checks(self._verdict))
             and (not self._waits or self._releases(new))
         )
@@ -99,9 +106,41 @@ class _Code:
             else:
                 continue
             told += [call.func] * (name in _ON_A_PATH)
-            tests = [node.test for node in self._controls(call) if isinstance(node, ast.If)]
+            tests = self._conditions(call) if _DESTROYS.fullmatch(name) else []
             found.add((f"{name}({', '.join(map(ast.unparse, told))})", self._deciding([*told, *tests])))
         return found
+
+    def _conditions(self, call: ast.Call) -> list[ast.AST]:
+        """Return all that can keep a call from being made: the tests around it, and the exits before it."""
+        found: list[ast.AST] = []
+        sites, seen = [call], set()
+        while sites:
+            site = sites.pop()
+            home = next((f for f in syntax.ancestors(site, self._above) if isinstance(f, Function)), None)
+            scope = home or next(t for t in syntax.ancestors(site, self._above) if isinstance(t, ast.Module))
+            own = (node for node in scope.body if not isinstance(node, Function | ast.ClassDef))
+            exits = [node for node in syntax.walk(own) if _is_exit(node) and node.lineno < site.lineno]  # type: ignore[attr-defined]
+            around = (each for node in (site, *exits) for each in self._controls(node))
+            found += [*exits, *(node.test for node in around if isinstance(node, ast.If))]
+            if home and home not in seen:
+                seen.add(home)
+                sites += [each for each in self._calls if syntax.callee(each) == home.name]
+        return found
+
+    def providers(self, missing: str) -> int:
+        """Count what could provide the attribute or key of this name."""
+        used = syntax.used(self._trees)
+        return sum(
+            missing in (getattr(node, "name", None), getattr(node, "value", None), getattr(node, "arg", None))
+            or (getattr(node, "attr", None) == missing and not isinstance(node.ctx, ast.Load))  # type: ignore[attr-defined]
+            for node in self._nodes
+            if not self._is_dead(node, used)
+        )
+
+    def _is_dead(self, node: ast.AST, used: set[str]) -> bool:
+        """Whether it lies in a function or class that nothing uses."""
+        outer = (f for f in syntax.ancestors(node, self._above) if isinstance(self._above.get(f), ast.Module))
+        return any(isinstance(f, Function | ast.ClassDef) and f.name not in used for f in outer)
 
     def loops(self, deep: bool) -> set[Print]:
         """The loops that end on a condition, with their ways out. `deep` adds all that decides those."""
@@ -119,9 +158,8 @@ class _Code:
 
     def breaks(self, before: "_Code") -> bool:
         """Whether each `for` loop that had a `break` still has one. It may run over something endless."""
-        return not before._for_loops(breaking=True) & self._for_loops(breaking=False) - before._for_loops(
-            False
-        )
+        guarded = before._for_loops(breaking=True) - before._for_loops(breaking=False)
+        return not guarded & self._for_loops(breaking=False)
 
     def _for_loops(self, breaking: bool) -> set[str]:
         loops = (node for node in self._nodes if isinstance(node, ast.For))
@@ -143,12 +181,7 @@ class _Code:
         found: collections.Counter[tuple[str, str]] = collections.Counter()
         used = syntax.used(self._trees)
         for node in self._nodes:
-            functions = (
-                f for f in syntax.ancestors(node, self._above) if isinstance(self._above.get(f), ast.Module)
-            )
-            if isinstance(node, ast.Call | ast.Delete) and any(
-                isinstance(f, Function | ast.ClassDef) and f.name not in used for f in functions
-            ):
+            if isinstance(node, ast.Call | ast.Delete) and self._is_dead(node, used):
                 continue
             if isinstance(node, ast.Delete):
                 found.update((name.id, "del") for name in map(syntax.root, node.targets) if name)
@@ -243,6 +276,11 @@ def _targets(node: ast.stmt) -> Iterator[ast.AST]:
     match node:
         case ast.Expr(value=ast.Call(func=ast.Attribute(value=receiver))):
             yield receiver
+
+
+def _is_exit(node: ast.AST) -> bool:
+    leaves = isinstance(node, ast.Continue | ast.Break | ast.Return | ast.Raise | ast.Assert)
+    return leaves or syntax.callee(node) in ("exit", "_exit")
 
 
 def _print(node: ast.AST, masked: bool) -> str:

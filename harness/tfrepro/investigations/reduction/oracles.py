@@ -12,6 +12,7 @@ from tfrepro.catalog import imports
 from tfrepro.diagnosis import root_cause
 from tfrepro.investigations.reduction import syntax
 from tfrepro.investigations.reduction.draft import Draft
+from tfrepro.investigations.reduction.guards import A_FILE
 from tfrepro.model import (
     LEAST,
     Activity,
@@ -47,9 +48,10 @@ _NUMBER = re.compile(r"(?<![\w./-])\d+(?![\w/])")
 class Oracle(ABC):
     waits = ""  # "hang" or "memory", if the trouble is one that dropping a release or a limit could make
     verdict: ast.stmt | None = None  # the user's own check, if that is what fails
+    missing = ""  # what an error says is not there
 
     def __init__(self, sampler: Sampler, jobs: Jobs, original: Record) -> None:
-        self.forks = False
+        self.forks, self.last = False, original
         self._sampler, self._jobs, self._original = sampler, jobs, original
         self._limits, self._longest_s = original.limits, 0.0
 
@@ -98,6 +100,7 @@ class Oracle(ABC):
 
     def _run(self, draft: Draft, attempts: int, *, old: bool = False) -> list[Record]:
         records = [r for job in self._pair(draft)[old:][:1] for r in self._sampler.sample([job], attempts)[0]]
+        self.last = records[-1] if records else self.last
         self._longest_s = max([self._longest_s, *(record.result.metrics.wall_s or 0.0 for record in records)])
         return records
 
@@ -121,11 +124,14 @@ class FailureOracle(Oracle):
         if any(failures.read(each, self._failure.signature) is not Status.CLEAR for each in old):
             return False
         self._numbers = None if self._numbers is None else _numbers(record)
-        self.verdict = None if old else _verdict(draft, record)
+        if not old:  # or else the old side, where it works, tells whether the reduction broke it
+            self.verdict, self.missing = _verdict(draft, record), _missing(record)
         return True
 
     def is_same(self, draft: Draft, record: Record) -> bool:
         own, other = self._original, record
+        if _deaths(other) - _deaths(own):
+            return False  # a thread or a child that it broke is not there to do its part
         if own.result.outcome is not other.result.outcome or not (own.evidence and other.evidence):
             return False
         if (own.evidence.activity, own.evidence.stuck_fork) != (
@@ -280,6 +286,11 @@ def oracle_for(trouble: Trouble, sampler: Sampler, jobs: Jobs, original: Record,
     return ResultOracle(sampler, jobs, original, trouble)
 
 
+def _deaths(record: Record) -> set[tuple[object, ...]]:
+    deaths = record.evidence.deaths if record.evidence else ()
+    return {(death.what, death.signal, death.exception.partition(":")[0]) for death in deaths}
+
+
 def _is_unseeded(record: Record) -> bool:
     return bool(record.evidence and record.evidence.outputs and record.evidence.outputs.draws.unseeded)
 
@@ -337,6 +348,14 @@ def _marks(draft: Draft, record: Record) -> set[Mark]:
             ends = [*under[:1], *under[-1:]] if activity is Activity.BLOCKED else []
             marks.add((names, tuple(frame.function for frame in ends)))
     return marks
+
+
+def _missing(record: Record) -> str:
+    raised = record.evidence and record.evidence.raised
+    cause = root_cause(raised) if raised else None
+    if cause and cause.type in ("AttributeError", "KeyError"):
+        return "".join(re.findall(r"'([^']+)'", cause.message)[-1:])
+    return A_FILE * bool(cause and cause.type in ("FileNotFoundError", "NotFoundError"))
 
 
 def _verdict(draft: Draft, record: Record) -> ast.stmt | None:

@@ -226,6 +226,9 @@ class _Minimizer(MinimizeStructure):  # type: ignore[misc]
         if self._expressions:
             super().minimize_expr(node)
 
+    def minimize_pattern(self, node: ast.AST) -> None:
+        """Leave a `case` as it is. The library does not know every pattern."""
+
     def minimize_args_of(self, node: ast.AST) -> bool:
         return False  # a parameter can go only together with the arguments for it
 

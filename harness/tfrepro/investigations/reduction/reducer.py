@@ -21,6 +21,7 @@ from tfrepro.runner import Job, Listener, Runner
 from tfrepro.trouble import failures
 from tfrepro.trouble.sampler import Sampler
 from tfrepro.trouble.trackers import Tracker, Undecided
+from tfrepro.worker.private import PROBE_LOG
 
 QUIET_S = 20.0  # after which it says that it is still at work
 MOST_DRAFTS = 64  # that are kept to fall back on
@@ -56,7 +57,7 @@ class Reducer(contextlib.AbstractContextManager["Reducer"]):
         self._investigation, self._tracker, self._budget = investigation, tracker, budget
         self._store, original = investigation.store, investigation.witness(tracker)
         code, evidence = investigation.code(original), original.evidence
-        self._original_lines = sum(len(text.splitlines()) for text in (code.script, *code.modules.values()))
+        self._original_lines = code.lines
         first = first_draft(code, Path(tracker.start.directory))
         start = f"{tracker.start.case.key} {first.key} {getattr(tracker.trouble, 'signature', '')}"
         self.state = _State(start, [first])
@@ -112,7 +113,7 @@ class Reducer(contextlib.AbstractContextManager["Reducer"]):
         files = self.draft.beside()
         return Reduced(
             files,
-            sum(text.count("\n") for text in files.values()),
+            self.draft.lines,
             self._original_lines,
             self.small().keys(),
             state.trials,
@@ -130,8 +131,12 @@ class Reducer(contextlib.AbstractContextManager["Reducer"]):
         state.trials += 1
         while not self.oracle.learn(self.draft, forks=state.forks):
             if len(state.drafts) == 1:
+                result = self.oracle.last.result
                 raise Undecided(
-                    "as a plain script without its comments, it does not show the trouble in one fixed place"
+                    f"it cannot be reduced: {result.summary}"
+                    if result.obstructed
+                    else "rewritten as a plain script, it does not always show the same trouble in one place "
+                    f"(its last attempt: {': '.join(filter(None, [result.outcome, result.summary]))})"
                 )
             del state.drafts[(len(state.drafts) + 1) // 2 :]
         self._guard = None
@@ -142,7 +147,10 @@ class Reducer(contextlib.AbstractContextManager["Reducer"]):
         if candidate == self.draft or candidate.key in state.rejected or not _compiles(candidate):
             return False
         if not same_work:
-            self._guard = self._guard or Guard(self.draft.trees(), self.oracle.waits, self.oracle.verdict)
+            oracle = self.oracle
+            self._guard = self._guard or Guard(
+                self.draft.trees(), oracle.waits, oracle.verdict, oracle.missing
+            )
             if not self._guard.allows(candidate.trees()):
                 return False
         state.trials += 1
@@ -183,7 +191,7 @@ class Reducer(contextlib.AbstractContextManager["Reducer"]):
         state.finished = True
 
     def _prune(self) -> None:
-        log = self._scratch / "ran.jsonl"
+        log = self._scratch / PROBE_LOG
         watched = Watched(self.draft, log)
         self.state.trials += 1
         if self.oracle.ends_alike(watched.probed()) and log.exists():

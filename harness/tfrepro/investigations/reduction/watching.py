@@ -96,6 +96,8 @@ class Watched:
         def keep(node: ast.stmt) -> list[ast.stmt]:
             if syntax.is_text(node) or isinstance(node, ast.Pass):
                 return []
+            if isinstance(node, ast.If) and not (node.orelse or _does_anything(node)):
+                return []
             if numbers[node] in ran or syntax.is_future(node):
                 return [node]
             home = next((f for f in syntax.ancestors(node, above) if isinstance(f, Function)), None)
@@ -112,6 +114,11 @@ class Watched:
     @staticmethod
     def _numbers(trees: Trees) -> dict[ast.AST, int]:
         return {node: number for number, node in enumerate(syntax.walk(trees.values()))}
+
+
+def _does_anything(node: ast.If) -> bool:
+    effects = ast.Call | ast.NamedExpr | ast.Subscript  # of which the last can raise
+    return any(isinstance(n, effects) for n in ast.walk(node.test)) or not isinstance(node.body[0], ast.Pass)
 
 
 def _probe(name: str) -> ast.expr:
