@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import pysource_minimize
@@ -123,6 +124,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("reducers", nargs="+", choices=REDUCERS)
     args = parser.parse_args()
+    warnings.simplefilter("ignore", SyntaxWarning)  # of candidates
     for name in args.reducers:
         if not (kept := args.folder / f"{name}.json").exists():
             began = time.monotonic()
@@ -131,10 +133,9 @@ def main():
         found = json.loads(kept.read_text())
         reached = next((point[0] for point in found["path"] if point[1] <= TARGET_LINES), None)
         target = f"{TARGET_LINES} lines after {reached} trials" if reached else f"never {TARGET_LINES} lines"
-        end = (
-            f"{len(found['text'].splitlines())} lines after {found['trials']} trials and {found['seconds']} s"
-        )
-        print(f"{name}: {target}; it ended at {end}")
+        trials, lines, *_ = min(found["path"], key=lambda point: point[1], default=(0, "all"))
+        end = f"{lines} lines after {trials}; it stopped after {found['trials']} and {found['seconds']} s"
+        print(f"{name}: {target}, and its best, {end}")
 
 
 if __name__ == "__main__":

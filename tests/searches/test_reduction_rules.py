@@ -149,4 +149,9 @@ def test_one_call_leaves_a_chain():
 def test_a_function_is_inlined_only_where_no_name_clashes():
     source = "def build(n, k=2):\n    x = n * k\n    return [x]\n{}y = build(3)\nprint(y)"
     assert after(passes.functions, source.format("")) == "k = 2\nn = 3\nx = n * k\ny = [x]\nprint(y)\n"
-    assert "def build" in after(passes.functions, source.format("x = 1\n"))
+    assert after(passes.functions, source.format("x = 1\n")).endswith("y = [x]\nx = 1\nprint(y)\n")
+    assert "def build" in after(passes.functions, source.format("x = 1\ny = x\n"))
+
+
+def test_a_variable_that_is_read_once_goes_into_its_reader():
+    assert after(passes.variables, "x = a\nx = f(x)\ng(x, x)") == "x = f(a)\ng(x, x)\n"

@@ -69,7 +69,8 @@ def test_an_error_comes_down_to_its_cause_with_its_header_and_names(cli):
     found = tfrepro.load(cli.folder / "out").answer.conclusion
     assert (found.files, found.needs_args) == ({"smallest.py": text}, False)
     assert found.original_lines > 100
-    assert found.trials < 60
+    assert found.trials < 40
+    assert found.path[0][0] == 3  # what never ran went at once
     confirming = [record for record in cli.records() if record.case.key == found.cases[0]]
     assert [record.start for record in confirming] == [Start.FRESH] * 3
     assert len(cli.records()) == 6  # the trials themselves are not stored
@@ -191,8 +192,8 @@ def test_a_hang_keeps_what_should_have_ended_it(cli):
         producer.start()
         consume(items)
     """
-    text = shrink(cli, cli.write("job.py", long(body)), "--stall", "0.7")
-    assert "helper" not in text
+    text = shrink(cli, cli.write("job.py", "print('begun')" + textwrap.dedent(body)), "--stall", "0.5")
+    assert "begun" not in text
     assert all(part in text for part in (".put(", ".start()", "items.get()", "return", "args="))
     assert "while" not in text or "break" in text
 

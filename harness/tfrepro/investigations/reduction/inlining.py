@@ -5,7 +5,7 @@ Where names would clash, nothing is inlined.
 
 import ast
 import collections
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from tfrepro.catalog.imports import is_main_guard
@@ -146,21 +146,53 @@ def function(tree: ast.Module, name: str) -> bool:
     ):
         return False
     given = _arguments(own, site.value)
-    others = [node for node in tree.body if node not in (own, site)]
-    taken = {name for node in others for name in syntax.bound(node)} | _globals_read(others)
-    targets = syntax.bound(site)
     made = {name for node in body for name in syntax.bound(node)} | set(given or ())
-    if given is None or (made - targets) & taken or made & syntax.words(given.values()):
+    if given is None or made & syntax.words(given.values()) or (at := _room(tree, own, site, made)) is None:
         return False
     site.value = result or ast.Constant(None)
     idle = isinstance(site, ast.Assign) and [ast.unparse(t) for t in site.targets] == [
         ast.unparse(site.value)
     ]
     bindings = [ast.Assign([ast.Name(key, ast.Store())], value) for key, value in given.items()]
-    at = tree.body.index(site)
-    tree.body[at : at + 1] = [*bindings, *body, *[site] * (not idle and (bool(result) or bool(targets)))]
+    tree.body.remove(site)
+    tree.body[at:at] = [
+        *bindings,
+        *body,
+        *[site] * (not idle and bool(result or isinstance(site, ast.Assign))),
+    ]
     tree.body.remove(own)
     return True
+
+
+def _room(tree: ast.Module, function: ast.FunctionDef, site: ast.stmt, made: set[str]) -> int | None:
+    """Return where a function's body can stand: at its call, or before the script's own use of its names."""
+    others = [node for node in tree.body if node is not function]
+    definitions = [node for node in others if isinstance(node, syntax.Definition)]
+    if (made - syntax.bound(site)) & (_globals_read(definitions).union(*map(syntax.bound, definitions))):
+        return None
+    here = tree.body.index(site)
+    earlier = [node for node in tree.body[:here] if node is not function]
+    first = next((node for node in earlier if syntax.bound(node) & made - syntax.bound(site)), None)
+    if first is None:
+        return here
+    passed = earlier[earlier.index(first) :]
+    needed = (syntax.used([function, site]) - made) | syntax.bound(site)
+    depends = any(syntax.bound(node) & needed or syntax.used([node]) & syntax.bound(site) for node in passed)
+    return None if depends else tree.body.index(first)
+
+
+def _only_reader(name: str, later: list[ast.stmt]) -> ast.stmt | None:
+    """Return the simple statement that alone reads a variable, and only once, before it is set again."""
+    readers = []
+    for node in later:
+        readers += [node for each in ast.walk(node) if _reads(each, name)]
+        if isinstance(node, ast.Assign) and name in syntax.bound(node):
+            break
+    return readers[0] if len(readers) == 1 and not hasattr(readers[0], "body") else None
+
+
+def _reads(node: ast.AST, name: str) -> bool:
+    return isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Load)
 
 
 def variable(tree: ast.Module, tried: set[tuple[str, str]]) -> tuple[str, str] | None:
@@ -168,23 +200,22 @@ def variable(tree: ast.Module, tried: set[tuple[str, str]]) -> tuple[str, str] |
     for scope in (tree, *(node for node in ast.walk(tree) if isinstance(node, Function))):
         own = [node for node in scope.body if not isinstance(node, Function | ast.ClassDef)]
         captured = _globals_read([node for node in scope.body if node not in own])
-        uses = collections.Counter(node.id for node in syntax.walk(own) if isinstance(node, ast.Name))
         for at, node in enumerate(own):
             match node:
-                case ast.Assign(targets=[ast.Name(id=name)], value=value) if uses[name] == 2:
+                case ast.Assign(targets=[ast.Name(id=name)], value=value):
                     found = name, ast.unparse(value)
-                    reader = next((n for n in own[at + 1 :] if name in syntax.used([n])), None)
-                    if found in tried or name in captured or not reader or hasattr(reader, "body"):
+                    reader = _only_reader(name, own[at + 1 :])
+                    if found in tried or name in captured or not reader:
                         continue
                     if len(found[1]) <= SHORT and len(ast.unparse(reader) + found[1]) <= LONGEST_LINE:
-                        reads = {n: value for n in ast.walk(reader) if getattr(n, "id", "") == name}
+                        reads = {n: value for n in ast.walk(reader) if _reads(n, name)}
                         syntax.Substitute(reads.get).visit(reader)
                         scope.body.remove(node)
                         return found
     return None
 
 
-def _globals_read(nodes: list[ast.stmt]) -> set[str]:
+def _globals_read(nodes: Sequence[ast.stmt]) -> set[str]:
     found = set()
     for node in nodes:
         inner = [each for each in ast.walk(node) if isinstance(each, Function)]

@@ -81,9 +81,9 @@ def functions(best: Best) -> None:
         while name := next((n for n in inlining.functions(tree, tried) if inlining.function(tree, n)), None):
             tried.add(name)
             if not together:
-                best.offer(best.draft.with_trees({main: tree}), same_work=True)
+                best.offer(best.draft.with_trees({main: tree}))
                 tree = best.draft.trees()[main]
-        if together and (not tried or best.offer(best.draft.with_trees({main: tree}), same_work=True)):
+        if together and (not tried or best.offer(best.draft.with_trees({main: tree}))):
             return
 
 
