@@ -147,4 +147,4 @@ def test_code_that_autograph_rewrote_survives_a_reduction(cli, tensorflow_python
     assert cli("bundle", "out").returncode == 0
     [issue] = cli.folder.glob("out/bundle-*/issue.md")
     assert issue.read_text().startswith("# XLA cannot compile ScaleAndTranslate")
-    assert "site-packages" not in issue.read_text()
+    assert not any(path in issue.read_text() for path in ("site-packages", "tfrepro-copy", cli.folder.name))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tfrepro.investigations import switches
-from tfrepro.investigations.search import Investigation
+from tfrepro.investigations.search import Investigation, has_it
 from tfrepro.model import (
     LEAST,
     RISK,
@@ -47,6 +47,8 @@ def workarounds(investigation: Investigation, small: Investigation | None = None
     screen = small.follow(*small.jobs()) if small else tracker
     for name, switch in to_try.items():
         trials[name] = screen.trial((small or investigation).job(replace(side, switches=(switch,))))
+        if small and has_it(trials[name]) is None:  # a cut-down script need not work beyond its failure
+            trials[name] = tracker.trial(jobs[name])
     for name in [name for name, trial in trials.items() if trial.status is Status.CLEAR]:
         # Each switch is one more chance for a flaky failure to stay away by luck.
         trials[name] = _unless_worse(tracker.trial(jobs[name], confirm=True, risk=RISK / len(jobs)), seen)

@@ -125,7 +125,8 @@ def show(answer: Answer, console: Console) -> None:
             grid.add_row(*(Text(text.one_line(row[at], 160)) for at in shown))
         console.print("", grid, sep="\n")
     console.print()
-    for suspect in answer.conclusion.suspects if isinstance(answer.conclusion, Explanation) else ():
+    suspects = answer.conclusion.suspects if isinstance(answer.conclusion, Explanation) else ()
+    for suspect in {(s.layer or explanation.name(s), s.detail): s for s in suspects}.values():
         if suspect.detail:
             console.print(
                 Text(text.one_line(f"{suspect.layer or explanation.name(suspect)}: {suspect.detail}"))
@@ -138,15 +139,23 @@ def show(answer: Answer, console: Console) -> None:
 
 
 def markdown(answer: Answer, *, brief: bool = False) -> str:
-    """Without a heading, so that it fits under any. `brief` leaves out what the trouble is."""
+    """Without a heading, so that it fits under any. `brief` leaves out the trouble and the method."""
     followed = f", following {answer.followed}" if answer.followed else ""
     parts = [f"**{text.markdown(answer.headline)}**", text.markdown(f"{_title(answer)}{followed}.")][
         : 2 - brief
     ]
-    if answer.rows:
-        parts.append(table(answer.header, answer.rows))
-    if answer.lines:
-        parts.append(bullets(answer.lines))
+    rows, lines = answer.rows, answer.lines
+    if brief and answer.command == "workarounds":
+        still = _TABLES["workarounds"][1][Status.SHOWS]
+        unchanged = ", ".join(row[0] for row in rows if row[1] == still)
+        rows = tuple(row for row in rows if row[1] != still)
+        lines = (*lines, f"These change nothing: {unchanged}.") if unchanged else lines
+    if brief and answer.trouble:
+        lines = tuple(line for line in lines if line != _rule(answer.trouble))
+    if rows:
+        parts.append(table(answer.header, rows))
+    if lines:
+        parts.append(bullets(lines))
     if paste := _paste(answer):
         parts.append(text.fenced(paste))
     if code := _script(answer):

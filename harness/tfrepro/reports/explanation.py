@@ -68,6 +68,12 @@ def where(found: Explanation) -> str:
         alike = [s for s in alike if s.name == first.name or first.kind is Culprit.INPUT]
         layers = _listed(s.layer for s in alike) if first.kind is Culprit.OP else ""
         share = min(1.0, sum(s.share or 0 for s in alike))
+        if first.kind is Culprit.INPUT:
+            ops = _listed(s.name for s in alike)
+            return (
+                f"{_NAMES[first.kind]}{_at(*alike)}, {share:.0%} of the difference"
+                + f", with {ops}" * bool(ops)
+            )
         return f"{name(first)}{f' in {layers}' * bool(layers)}{_at(*alike)}, {share:.0%} of the difference"
     if found.topic in (Topic.MEMORY, Topic.LEAK):
         return _of_memory(found)

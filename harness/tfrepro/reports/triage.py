@@ -79,7 +79,7 @@ def _what(found: Answer, summary: str) -> str:
     if isinstance(cost := found.trouble, Cost):
         ratio = cost.ratio
         return f"{ratio.measure.words} is {times(ratio.estimate)}x that of {cost.reference}: {ratio.amounts}"
-    return summary or f"a result changed: {found.followed}"
+    return text.one_line(summary, 200) or f"a result changed: {found.followed}"
 
 
 def _bare(step: Answer) -> str:

@@ -35,7 +35,14 @@ class Placed:
 
     def restored(self, text: str) -> str:
         """Return a text with the user's paths in place of the copy's."""
-        return text.replace(self.prefix + os.sep, Path(self.prefix).anchor) if self.prefix else text
+        if not self.prefix:
+            return text
+        whole = text.replace(self.prefix + os.sep, Path(self.prefix).anchor)
+        # TensorFlow's messages leave out the start that all the paths of a stack share.
+        parts = Path(self.prefix).parts[1:]
+        for start in range(len(parts)):
+            whole = whole.replace("/".join([*parts[start:], ""]), "/")
+        return whole
 
 
 class Copies:

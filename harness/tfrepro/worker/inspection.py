@@ -54,7 +54,7 @@ class Inspection:
                 self._seen.update(fields)
                 path = os.path.join(self.scratch, INSPECTION_FILE)
                 with open(path + ".part", "w", encoding="utf-8") as file:
-                    json.dump(self._seen, file)
+                    file.write(json.dumps(self._seen))
                 os.replace(path + ".part", path)
 
     @contextlib.contextmanager

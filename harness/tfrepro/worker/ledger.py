@@ -50,6 +50,7 @@ class Ledger(Inspection):
         self._counting = threading.Lock()
         self._session: xplane.Session | None = None
         self._open = False
+        self._python: tuple[int, Totals] = 0, {}  # the bytes that were traced at their last count, and that
         self.stepper.on_step, outer = self._step, self.runtime.on_trace
         self.runtime.on_trace = lambda graph: self._graph(outer, graph)
         for name in FRAMEWORKS:
@@ -79,7 +80,7 @@ class Ledger(Inspection):
     def _reopen(self) -> None:
         with self._counting:
             self._open = not self._importing and self._steps >= self.options["after"]
-            self._marks, self._censuses = {}, []
+            self._marks, self._censuses, self._python = {}, [], (0, {})
             tracemalloc.stop()
             if self._open and self.options["host"]:
                 tracemalloc.start(self.options["depth"])
@@ -115,7 +116,10 @@ class Ledger(Inspection):
             if not self._open:
                 return
             gauges, totals = self._gauges(), {key: [*sums] for key, sums in dict(self._totals).items()}
-            totals.update(_python_totals())
+            traced = tracemalloc.get_traced_memory()[0]
+            if abs(traced - self._python[0]) >= LEAST_RISE / 2:  # since counting them is slow
+                self._python = traced, _python_totals()
+            totals.update(self._python[1])
             for name, level in gauges.items():
                 first, last = self._marks.get(name, (level, level))
                 self._marks[name] = first, max(last, level)
@@ -210,14 +214,15 @@ def _python_totals() -> Totals:
     places: dict[int, str] = {}
     here = os.path.dirname(__file__)
     # The public snapshot makes several objects for each block, and there can be millions.
-    for domain, size, frames, *_ in tracemalloc._get_traces():  # type: ignore[attr-defined]
+    blocks: dict[Any, int] = collections.Counter(tracemalloc._get_traces())  # type: ignore[attr-defined]
+    for (domain, size, frames, *_), count in blocks.items():
         if id(frames) not in places:
             file, line = next((frame for frame in frames if is_own(frame[0])), frames[0])
             places[id(frames)] = "" if frames[0][0].startswith(here) else f"{file}:{line}"
         if places[id(frames)]:
             sums = totals["arrays" if domain == NUMPY_DOMAIN else "objects", places[id(frames)], "", "", ""]
-            sums[0] += 1
-            sums[1] += size
+            sums[0] += count
+            sums[1] += count * size
     return totals
 
 

@@ -79,7 +79,7 @@ def _compare(inspector: Inspector, control: Use, use: Use, limit: float) -> Expl
     checks = [first] if first else given[:1] * (not doubt)
     if not (checks or doubt):
         parts = [name for name in ("inputs", "loss", "gradients") if any(c.kind == name for c in use.checks)]
-        doubt = f"on one batch, these agree: {', '.join([f'all {agreed} layers', *parts])}"
+        doubt = f"on one batch, the sides agree in the model's {', '.join(['layers', *parts])}"
     suspects = (
         Suspect(
             Culprit(c.kind),

@@ -33,6 +33,7 @@ _RELEASES = {
     "memory": re.compile(r"clear\w*|pop\w*|remove|discard|collect|close|reset\w*|cache_clear"),
 }
 _BOUNDS = ("timeout", "maxlen", "maxsize")
+SEEDING = ("seed", "set_seed", "set_random_seed", "default_rng", "RandomState", "Random")
 A_FILE = "a file"
 
 Print = tuple[str, frozenset[str]]
@@ -66,6 +67,7 @@ class Guard:
             and new.changes <= own.changes
             and new.loops(self._waits == "hang") <= own.loops(self._waits == "hang")
             and new.breaks(own)
+            and new.unseeded <= own.unseeded
             and (self._missing != A_FILE or new.changes == own.changes)
             and (not self._missing or new.providers(self._missing) >= own.providers(self._missing))
             and (not self._verdict or new.checks(self._verdict) == own.checks(self._verdict))
@@ -91,6 +93,11 @@ class _Code:
         kinds = (messages.UndefinedName, messages.UndefinedLocal)
         found = (message for tree in self._trees for message in checker.Checker(tree).messages)
         return {message.message_args[0] for message in found if isinstance(message, kinds)}
+
+    @functools.cached_property
+    def unseeded(self) -> int:
+        """How many generators are given no seed, which would make a script behave differently each time."""
+        return sum(syntax.callee(c) in SEEDING and not (c.args or c.keywords) for c in self._calls)
 
     @functools.cached_property
     def changes(self) -> set[Print]:

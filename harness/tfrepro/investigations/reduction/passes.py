@@ -12,21 +12,12 @@ from pysource_minimize._minimize_structure import MinimizeStructure
 
 from tfrepro.investigations.reduction import inlining, syntax
 from tfrepro.investigations.reduction.draft import Draft
+from tfrepro.investigations.reduction.guards import SEEDING
 from tfrepro.investigations.reduction.syntax import Definition
 
 # These numbers are no sizes, or are the very wait.
 _NOT_SIZES = ("axis", "seed", "verbose", "random_state", "timeout", "perm", "maxlen", "maxsize")
-_NOT_SIZED = (
-    "seed",
-    "set_seed",
-    "set_random_seed",
-    "default_rng",
-    "RandomState",
-    "sleep",
-    "wait",
-    "round",
-    "exit",
-)
+_NOT_SIZED = (*SEEDING, "sleep", "wait", "round", "exit")
 
 
 class Best(Protocol):

@@ -147,7 +147,7 @@ def symptom(troubled: TroubledCase) -> str:
         if outcome is Outcome.OK
         else f"The script fails ({outcome})"
     )
-    return f"{lead}: {one_line(_what(troubled), 300).rstrip('.')}."
+    return f"{lead}: {one_line(_what(troubled), 400).removesuffix('.')}."
 
 
 def facts(troubled: TroubledCase) -> list[str]:

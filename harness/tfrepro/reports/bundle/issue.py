@@ -30,7 +30,7 @@ BODY_LIMIT = 65_536  # GitHub counts characters; counting bytes is on the safe s
 EMPTY = "_No response_"  # what the form writes for a field left blank
 MOST_ANSWERS = 6
 _HEADINGS = {"explain": "Where", "newest": "The newest release"}
-_INSTALLED = re.compile(r"(?<![\w.])[~/][^\s\"'()]*?/(?:lib/python[\d.]+/(?:\w+-packages/)?|\w+-packages/)")
+_INSTALLED = re.compile(r"(?<![^\s\"'(])[^\s\"'()]*?/(?:lib/python[\d.]+/(?:\w+-packages/)?|\w+-packages/)")
 _PERFORMANCE = (Kind.RECOMPILE, Kind.RETRACING, Kind.SLOW_COMPILE, Kind.SLOW_AUTOTUNE)
 
 
@@ -123,7 +123,7 @@ def _behaviour(troubled: TroubledCase, export: Export, verification: Verificatio
 def _answer(answer: Answer, troubled: TroubledCase, room: int) -> str:
     is_small = troubled.witness.case.workload.kind is SourceKind.REDUCED
     if is_small and isinstance(found := answer.conclusion, Reduced):
-        return f"{SCRIPT} was cut down from {found.original_lines} lines."
+        return f"#### Size\n\nThe script below was cut down from {found.original_lines} lines."
     text = answers.markdown(map_strings(lambda each: _portable(each, troubled), answer), brief=True).strip()
     if len(text) > room:
         text = f"**{markdown(answer.headline)}** The details are under answers/ in the attached zip."
@@ -136,7 +136,10 @@ def _portable(text: str, troubled: TroubledCase) -> str:
     """Without the folders that an environment and the user's project lie in."""
     workload = troubled.witness.case.workload
     home = workload.root or os.path.dirname(workload.path)
-    return _INSTALLED.sub("", text.replace(f"{home}/", "") if len(home) > 1 else text)
+    # TensorFlow's messages can leave out a path's first slash.
+    own = re.compile(rf"(?<![\w./-])/?{re.escape(home.strip('/'))}/")
+    text = _INSTALLED.sub("", text)
+    return own.sub("", text) if home.strip("/") else text
 
 
 def _code(export: Export, runs: Mapping[str, setting.Command], room: int) -> str:
