@@ -297,6 +297,13 @@ def test_folders_that_it_names_are_copied_too(cli, tmp_path_factory):
     assert (home / "log.txt").read_text() == "kept"
 
 
+def test_nor_does_verifying_the_report_overwrite_one(cli, tmp_path_factory):
+    (log := tmp_path_factory.mktemp("outside") / "log.txt").write_text("kept")
+    shrink(cli, cli.write("job.py", f"with open({str(log)!r}, 'w') as log:\n    log.write(b'bytes')\n"))
+    assert cli("bundle", "out").returncode == 0
+    assert log.read_text() == "kept"
+
+
 def test_a_file_that_no_copy_has_is_not_changed_by_a_trial(cli, tmp_path_factory):
     cli.environ["LOG"] = str(log := tmp_path_factory.mktemp("outside") / "log.txt")
     source = "import os\nwith open(os.environ['LOG'], 'w') as log:\n    log.write('whole')\nint('x')\n"

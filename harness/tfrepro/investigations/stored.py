@@ -153,16 +153,21 @@ def choose(folder: Path, name: str | None) -> TroubledCase:
             known = name is None or any(_is_named(records, name) for records in _cases(run))
             raise UsageError(_refusal(folder, name, known, foremost, troubled))
         chosen = foremost[0]
-    elif steps := searches[folder].answer.steps:
-        return replace(chosen, answers=tuple(step for step in steps if step.conclusion))
+    elif searches[folder].answer.steps:
+        return replace(chosen, answers=_steps(searches[folder].answer))
     workload = chosen.witness.case.workload
     labels = workload.label, replace(workload, tag="").label
     judged = [(s.answer, s.objection(chosen)) for s in searches.values() if s.answer.workload in labels]
     return replace(
         chosen,
-        answers=tuple(answer for answer, objection in judged if not objection),
+        answers=tuple(step for answer, objection in judged if not objection for step in _steps(answer)),
         mismatched=tuple((answer.command, objection) for answer, objection in judged if objection),
     )
+
+
+def _steps(answer: Answer) -> tuple[Answer, ...]:
+    """Return the steps of a triage that concluded anything, or any other answer as it is."""
+    return tuple(step for step in answer.steps if step.conclusion) if answer.steps else (answer,)
 
 
 def _cases(run: Run) -> tuple[Attempts, ...]:

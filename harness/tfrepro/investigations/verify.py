@@ -27,6 +27,7 @@ from tfrepro.model import (
     Record,
     Rerun,
     Shift,
+    SourceKind,
     TroubledCase,
     UsageError,
     Verification,
@@ -155,7 +156,8 @@ class _Verifier:
         sha256 = hashlib.sha256(files[path]).hexdigest()
         workload = Workload(SCRIPT, path, sha256, variables=export.startup, symptom=original.symptom)
         case = replace(record.case, workload=workload, device=device, target=device.label)
-        return Job(case, 1, record.limits, (device,))
+        cut = original.kind is SourceKind.REDUCED  # it must not overwrite what the original wrote
+        return Job(case, 1, record.limits, (device,), private=cut, guarded=cut)
 
     def _require_environment(self, record: Record) -> None:
         then = record.case.environment
@@ -175,7 +177,8 @@ class _Verifier:
         earlier = list(self._made)
         with contextlib.ExitStack() as stack:
             placed = [self._placed(job, stack) for job in jobs]
-            made = Runner(self._store, self._listener, warm_caches=self._warm).run(placed)
+            runner = Runner(self._store, self._listener, warm_caches=self._warm)
+            made = stack.enter_context(contextlib.closing(runner)).run(placed)
         self._made += made
         if record := next((record for record in made if record.result.obstructed), None):
             raise CannotRunError(record.result.summary + (f", after {_endings(earlier)}" if earlier else ""))
@@ -195,6 +198,7 @@ class _Verifier:
         # The interpreter may keep its packages in the real home.
         inherited |= {"HOME": str(home), "USERPROFILE": str(home), "PYTHONUSERBASE": site.getuserbase()}
         workload = replace(job.case.workload, path=str(folder / job.case.workload.path))
+        workload = replace(workload, root=str(folder)) if job.private else workload
         return replace(
             job, case=replace(job.case, workload=workload), directory=str(folder), inherited=inherited
         )

@@ -16,6 +16,7 @@ from tfrepro.model import (
     Bisection,
     Boundary,
     ChangedResult,
+    Conclusion,
     Cost,
     Explanation,
     Failure,
@@ -28,6 +29,7 @@ from tfrepro.model import (
     Size,
     Smallest,
     Status,
+    Triage,
     Trouble,
     Value,
     Workaround,
@@ -100,7 +102,7 @@ def word(command: str, search: Search, options: RunOptions, own: SearchOptions |
         followed=str(trouble or ""),
         decided=found is not None and found.decided,
         headline=headline,
-        lines=(*lines, *([_rule(trouble)] if trouble and rows and not isinstance(found, Reduced) else [])),
+        lines=(*lines, *([_rule(trouble)] if trouble and _states_rule(trouble, found, rows) else [])),
         header=explanation.table(found)[0] if isinstance(found, Explanation) else header,
         rows=explanation.table(found)[1] if isinstance(found, Explanation) else rows,
         facts=facts,
@@ -145,13 +147,13 @@ def markdown(answer: Answer, *, brief: bool = False) -> str:
         : 2 - brief
     ]
     rows, lines = answer.rows, answer.lines
+    if brief and _states_rule(answer.trouble, answer.conclusion, rows):
+        lines = lines[:-1]
     if brief and answer.command == "workarounds":
         still = _TABLES["workarounds"][1][Status.SHOWS]
         unchanged = ", ".join(row[0] for row in rows if row[1] == still)
         rows = tuple(row for row in rows if row[1] != still)
         lines = (*lines, f"These change nothing: {unchanged}.") if unchanged else lines
-    if brief and answer.trouble:
-        lines = tuple(line for line in lines if line != _rule(answer.trouble))
     if rows:
         parts.append(table(answer.header, rows))
     if lines:
@@ -176,6 +178,11 @@ def _script(answer: Answer) -> str:
     """The reduced script, if it is short enough to be read in passing."""
     found = answer.conclusion
     return found.files[SMALLEST].rstrip() if isinstance(found, Reduced) and found.lines <= MOST_SHOWN else ""
+
+
+def _states_rule(trouble: Trouble | None, found: Conclusion | None, rows: Sequence[object]) -> bool:
+    """Whether an answer's last line says how its trials were judged."""
+    return bool(trouble and rows) and not isinstance(found, Reduced | Explanation | Triage)
 
 
 def _rule(trouble: Trouble) -> str:

@@ -84,7 +84,9 @@ class Copies:
             )
             moved = replace(job, case=case, directory=str(copy.inside(job.directory)))
             private = {"copy": copy.prefix, "folders": list(map(str, tops)), "directory": moved.directory}
-            yield Placed(moved, {"private": private | {"guarded": bool(workload.texts)}}, copy.prefix)
+            yield Placed(
+                moved, {"private": private | {"guarded": job.guarded or bool(workload.texts)}}, copy.prefix
+            )
         finally:
             if copy:
                 with self._lock:
@@ -186,7 +188,8 @@ class _Copy:
         if kind == "folder":
             target.mkdir(exist_ok=True)
         elif kind == "link":
-            target.symlink_to(self.moved(os.path.realpath(source)) if source.is_symlink() else source)
+            with contextlib.suppress(OSError):  # Windows lets few users make links
+                target.symlink_to(self.moved(os.path.realpath(source)) if source.is_symlink() else source)
         else:
             data = source.read_bytes() if source.stat().st_size <= MOST_TEXT_BYTES else b"\0"
             text = "" if b"\0" in data else data.decode(errors="surrogateescape")

@@ -21,6 +21,7 @@ class Job:
     suite: str = ""  # what a test was collected from; those of one suite may share a process
     position: int = 0  # in pytest's order
     private: bool = False  # it runs in a copy of its folders
+    guarded: bool = False  # and may change no file outside that, as a reduced script never may
 
 
 class Listener:
