@@ -14,6 +14,8 @@ from tfrepro.model import (
     Backend,
     CannotRunError,
     Cost,
+    Culprit,
+    Explanation,
     Failure,
     Kind,
     Measure,
@@ -21,7 +23,9 @@ from tfrepro.model import (
     Outcome,
     Result,
     Status,
+    Suspect,
     Switch,
+    Topic,
 )
 from tfrepro.trouble import failures
 from tfrepro.trouble.costs import Rule
@@ -217,6 +221,24 @@ def test_only_a_switch_that_holds_and_breaks_nothing_is_a_workaround():
     assert ("eager", "fails otherwise", "nan_loss") in answer.rows
     assert sampler.attempts("onednn_off") >= 3
     assert sampler.attempts("constant_folding_off") == 1
+
+
+def test_the_switches_that_were_left_out_are_counted():
+    sampler = FakeSampler(lambda case, _: ok() if case.workload.tag in ("onednn_off", "eager") else CRASH)
+    answer = search_fakes.answer(
+        "workarounds", lambda found: workarounds(found, only={"onednn_off"}), sampler
+    )
+    assert (answer.headline, sampler.attempts("eager")) == ("workaround: onednn_off", 0)
+    assert f"{answer.conclusion.left} other switches were not tried" in answer.lines[1]
+
+
+def test_a_kernel_of_onednn_points_to_its_switch():
+    healthy = search_fakes.record(search_fakes.job().case, ok())
+
+    def likely(detail):
+        return list(switches.likely(healthy, Explanation(Topic.TIME, (Suspect(Culprit.OP, detail=detail),))))
+
+    assert (likely("kernel _MklNativeConv2D"), likely("")) == (["onednn_off"], [])
 
 
 def test_a_switch_that_lifts_the_cap_is_not_tried():

@@ -4,7 +4,9 @@ import json
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -297,11 +299,12 @@ def test_folders_that_it_names_are_copied_too(cli, tmp_path_factory):
     assert (home / "log.txt").read_text() == "kept"
 
 
-def test_nor_does_verifying_the_report_overwrite_one(cli, tmp_path_factory):
-    (log := tmp_path_factory.mktemp("outside") / "log.txt").write_text("kept")
-    shrink(cli, cli.write("job.py", f"with open({str(log)!r}, 'w') as log:\n    log.write(b'bytes')\n"))
-    assert cli("bundle", "out").returncode == 0
-    assert log.read_text() == "kept"
+def test_nor_does_verifying_the_report_overwrite_one(cli):
+    with tempfile.TemporaryDirectory() as outside:  # pytest's have the user's name, which a report loses
+        (log := Path(outside, "log.txt")).write_text("kept")
+        shrink(cli, cli.write("job.py", f"with open({str(log)!r}, 'w') as log:\n    log.write(b'bytes')\n"))
+        assert cli("bundle", "out").returncode == 0
+        assert log.read_text() == "kept"
 
 
 def test_a_file_that_no_copy_has_is_not_changed_by_a_trial(cli, tmp_path_factory):

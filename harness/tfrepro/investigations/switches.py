@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from packaging.version import Version
 
 from tfrepro import devices
-from tfrepro.model import Backend, Case, Kind, Record, Switch, UsageError
+from tfrepro.model import Backend, Case, Conclusion, Culprit, Explanation, Kind, Record, Switch, UsageError
 
 CPU, CUDA, ROCM = (Backend.CPU,), (Backend.CUDA,), (Backend.ROCM,)
 GPU = CUDA + ROCM
@@ -120,6 +120,16 @@ def applicable(record: Record, declared: Sequence[Switch] = ()) -> list[Switch]:
         if not _in_force(switch, record) and not any(_same(switch, other) for other in named.values()):
             named.setdefault(switch.name, _keeping_flags(switch, record.variables))
     return list(named.values())
+
+
+def likely(record: Record, explained: Conclusion | None) -> Iterator[str]:
+    """Yield the names of the switches that turn off what a trouble was seen to lie in."""
+    suspects = explained.suspects[:1] if isinstance(explained, Explanation) and explained.decided else ()
+    if any("_Mkl" in suspect.detail for suspect in suspects):
+        yield "onednn_off"
+    compiles = any(suspect.kind is Culprit.COMPILING for suspect in suspects)
+    if compiles or record.result.finding(Kind.XLA_UNSUPPORTED) or record.result.finding(Kind.RECOMPILE):
+        yield "xla_off"
 
 
 def lifts_cap(switch: Switch, record: Record) -> bool:

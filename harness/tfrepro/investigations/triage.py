@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from tfrepro import environments
 from tfrepro.catalog import source_of
-from tfrepro.investigations import bisect, shrink
+from tfrepro.investigations import bisect, shrink, switches
 from tfrepro.investigations.explaining import explain
 from tfrepro.investigations.reduction import Reducer
 from tfrepro.investigations.search import Budget, Investigation
@@ -126,7 +126,13 @@ class _Steps:
         return smallest
 
     def workarounds(self, investigation: Investigation, _: Budget) -> Conclusion:
-        return workarounds(investigation, self.small and self.small.derived())
+        """If a switch that the evidence points to holds, the others are not tried."""
+        small, report = self.small and self.small.derived(), investigation.entry.script.report
+        witness = investigation.witness(investigation.follow(*investigation.jobs()))
+        likely = {*switches.likely(witness, self.done["explain"].conclusion)}
+        likely |= {switch.name for switch in (report.workarounds if report else ())}
+        first = workarounds(investigation, small, likely) if likely else None
+        return first if first and first.found else workarounds(investigation, small)
 
     def bisect(self, investigation: Investigation, _: Budget) -> Bisection:
         job, old = investigation.jobs()

@@ -1,7 +1,7 @@
 """Try one switch at a time, confirm those that clear a trouble, and measure what they cost."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from tfrepro.investigations import switches
@@ -28,8 +28,13 @@ from tfrepro.trouble.trackers import Undecided
 _RUINOUS = (Kind.NAN_LOSS, Kind.GPU_FAULT)
 
 
-def workarounds(investigation: Investigation, small: Investigation | None = None) -> Workarounds:
-    """With a `small` form of the workload, that screens the switches. They are confirmed on the original."""
+def workarounds(
+    investigation: Investigation, small: Investigation | None = None, only: Container[str] | None = None
+) -> Workarounds:
+    """Try every switch that applies, or `only` some.
+
+    With a `small` form of the workload, that screens them. They are confirmed on the original.
+    """
     side, sampler, trials = investigation.side, investigation.sampler, investigation.trials
     start, old = investigation.jobs()
     tracker = investigation.follow(start, old)
@@ -41,7 +46,8 @@ def workarounds(investigation: Investigation, small: Investigation | None = None
     typical = next((record for record in seen if failures.found_in([record])), seen[0])
     report = investigation.entry.script.report
     found = switches.applicable(typical, report.workarounds if report else ())
-    to_try = {switch.name: switch for switch in found if not switches.lifts_cap(switch, typical)}
+    usable = {switch.name: switch for switch in found if not switches.lifts_cap(switch, typical)}
+    to_try = {name: switch for name, switch in usable.items() if only is None or name in only}
     jobs = {name: investigation.job(replace(side, switches=(switch,))) for name, switch in to_try.items()}
     # All are screened before any is confirmed: those that change nothing sharpen the failure's rate.
     screen = small.follow(*small.jobs()) if small else tracker
@@ -51,7 +57,7 @@ def workarounds(investigation: Investigation, small: Investigation | None = None
             trials[name] = tracker.trial(jobs[name])
     for name in [name for name, trial in trials.items() if trial.status is Status.CLEAR]:
         # Each switch is one more chance for a flaky failure to stay away by luck.
-        trials[name] = _unless_worse(tracker.trial(jobs[name], confirm=True, risk=RISK / len(jobs)), seen)
+        trials[name] = _unless_worse(tracker.trial(jobs[name], confirm=True, risk=RISK / len(usable)), seen)
     before, left = sampler.sample([old], LEAST)[0] if old else [], {}
     for name in [name for name, trial in trials.items() if trial.status is Status.CLEAR]:
         if not to_try[name].params:  # a repro's own switch may well compute something else
@@ -66,7 +72,8 @@ def workarounds(investigation: Investigation, small: Investigation | None = None
         tuple(sorted(priced, key=lambda workaround: workaround.seconds or 0.0)),
         tried=len(trials),
         unknown=sum(trial.status is Status.UNKNOWN for trial in trials.values()),
-        not_tried=tuple(switch.name for switch in found if switch.name not in to_try),
+        not_tried=tuple(switch.name for switch in found if switch.name not in usable),
+        left=len(usable) - len(to_try),
     )
 
 

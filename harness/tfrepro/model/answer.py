@@ -98,6 +98,7 @@ class Workarounds(msgspec.Struct, frozen=True, tag_field="kind", tag="workaround
     tried: int
     unknown: int = 0
     not_tried: tuple[str, ...] = ()  # those that would undo the memory cap or the choice of device
+    left: int = 0  # that a triage had no need to try
 
     @property
     def decided(self) -> bool:

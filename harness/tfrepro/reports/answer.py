@@ -324,6 +324,9 @@ def _workarounds(found: Workarounds, old: str) -> Wording:
         f"Not tried: {name}, which would undo the memory cap or the choice of device."
         for name in found.not_tried
     ]
+    lines += [f"{found.left} other switches were not tried; `tfrepro workarounds` tries them all."] * bool(
+        found.left
+    )
     if names:
         facts["paste"] = "\n".join(line for workaround in found.found for line in _to_paste(workaround))
         headline = f"workaround{'s' * (len(names) > 1)}: {', '.join(names)}"

@@ -131,7 +131,7 @@ def _advice(steps: Mapping[str, Answer]) -> Iterator[str]:
             )
         else:
             yield from switch.setup
-        also = f" So do {', '.join(other.name for other in others)}." * bool(others)
+        also = f" Also: {', '.join(other.name for other in others)}." * bool(others)
         yield f"That is {switch.name}, which clears it in the original.{also}"
     elif not upgrades:
         yield f"No switch is known to clear it ({steps['workarounds'].headline.partition(': ')[2]})."

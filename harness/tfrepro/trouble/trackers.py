@@ -147,8 +147,9 @@ class CostTracker(Tracker):
             [before] = self.sampler.sample([other], 1 if rule.paired else seen.samples[0])
             if self._settled(trial := self._read(before, first, rule)):
                 return trial
+            reference = other
         [sides] = self.sampler.settle(
-            [(reference, job)], rule, lambda a, b: self._settled(self._read(a, b, rule))
+            [(reference, quick)], rule, lambda a, b: self._settled(self._read(a, b, rule))
         )
         return self._read(*sides, rule)
 
