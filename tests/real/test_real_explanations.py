@@ -60,7 +60,7 @@ def test_a_slowdown_is_shared_among_an_op_the_input_and_python(explained):
             step(tf.tile(x, (96, 1, 1, 1)))
             time.sleep(0.05 * bad)
     """
-    suspects = explained(source, speed.slower, cost(Measure.STEP, 0.01, 0.2), **BAD).suspects
+    suspects = explained(source, speed.slower, cost(Measure.STEP, 0.01, 0.3), **BAD).suspects
     found = {(s.kind, s.name, s.layer, str(s.place or "")) for s in suspects}
     assert (Culprit.OP, "Conv2D", "wide", "job.py:8") in found
     assert (Culprit.PYTHON, "", "", "job.py:13") in found

@@ -171,7 +171,7 @@ class Grid:
             lines.append("CPU attempts ran side by side (--jobs), which disturbs their timings.")
         if forked := sum(record.start is Start.FORK for record in self.run.records):
             lines.append(
-                f"Forked, so sharing a hash seed and not for comparison: {count(forked, 'attempt')}."
+                f"Forked, so sharing a hash seed and left out of `compare`: {count(forked, 'attempt')}."
             )
         return lines
 

@@ -144,12 +144,14 @@ class CostTracker(Tracker):
             return self._read([], first, rule)
         if glance:
             other = (rule.paired and quick is not job and self.sampler.forked(reference)) or reference
-            [before] = self.sampler.sample([other], 1 if rule.paired else seen.samples[0])
-            if self._settled(trial := self._read(before, first, rule)):
-                return trial
-            reference = other
+            for attempts in (1, 2) if quick is not job else (1,):
+                [before] = self.sampler.sample([other], attempts if rule.paired else seen.samples[0])
+                if self._settled(
+                    trial := self._read(before, self.sampler.sample([quick], attempts)[0], rule)
+                ):
+                    return trial
         [sides] = self.sampler.settle(
-            [(reference, quick)], rule, lambda a, b: self._settled(self._read(a, b, rule))
+            [(reference, job)], rule, lambda a, b: self._settled(self._read(a, b, rule))
         )
         return self._read(*sides, rule)
 

@@ -6,10 +6,11 @@ from collections import defaultdict
 from dataclasses import replace
 
 from tfrepro.investigations.explaining.inspector import Inspector, Look, Row
-from tfrepro.model import Cost, Culprit, Explanation, Measure, Topic
+from tfrepro.model import LEAST, Cost, Culprit, Explanation, Measure, Topic
 
 LEAST_SHARE, MOST_ROWS = 0.03, 10
 TELLING_SHARE = 0.3  # of the difference, that one kind of work must have to be named
+MOST_ROUNDS = 5
 _PARTS = {Measure.STEP: "steps", Measure.FIRST_STEP: "first", Measure.SCRIPT: "all"}
 
 
@@ -17,15 +18,19 @@ def slower(inspector: Inspector, cost: Cost) -> Explanation:
     evidence = inspector.witness.evidence
     options = {"what": "time", "part": _PARTS[cost.measure], "series": (evidence and evidence.series) or ""}
     sides: tuple[list[Look], list[Look]] = [], []
-    for attempt in range(1, 2 if cost.ratio.estimate >= 2 else 4):
+    wanted = cost.ratio.new - cost.ratio.old
+    for attempt in range(1, MOST_ROUNDS + 1):
         for old, looks in zip((True, False), sides, strict=True):
             looks.append(look := inspector.look("profiled", options, old=old, attempt=attempt))
             if not look.seen.rows:
                 label = look.record.case.environment.label
                 return Explanation(Topic.TIME, doubt=f"there is no profile from {label}: {look.problem}")
-    before, after = map(_medians, sides)
-    total = sum(after.values()) - sum(before.values())
-    if total < (cost.ratio.new - cost.ratio.old) / 4:
+        before, after = map(_medians, sides)
+        total = sum(after.values()) - sum(before.values())
+        # A profile that the machine's noise has spoilt is outvoted.
+        if wanted / 2 <= total <= 2 * wanted and attempt >= (1 if cost.ratio.estimate >= 2 else LEAST):
+            break
+    if total < wanted / 4:
         return Explanation(Topic.TIME, doubt="the attempts that were profiled did not show the slowdown")
     rows = {
         _key(row): row for looks in sides for look in looks for row in sorted(look.seen.rows, key=_amount)

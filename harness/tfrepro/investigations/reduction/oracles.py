@@ -2,17 +2,13 @@
 
 import ast
 import math
-import re
 import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from tfrepro.catalog import imports
-from tfrepro.diagnosis import root_cause
-from tfrepro.investigations.reduction import syntax
+from tfrepro.investigations.reduction import identity
 from tfrepro.investigations.reduction.draft import Draft
-from tfrepro.investigations.reduction.guards import A_FILE
 from tfrepro.model import (
     LEAST,
     Activity,
@@ -22,7 +18,6 @@ from tfrepro.model import (
     Criteria,
     Extent,
     Failure,
-    Frame,
     Kind,
     Limits,
     Measure,
@@ -37,12 +32,10 @@ from tfrepro.trouble import costs, differences, failures, results
 from tfrepro.trouble.sampler import Sampler
 
 Jobs = Callable[[Draft], tuple[Job, Job | None]]  # a draft on the troubled side, and on the old one
-Mark = tuple[frozenset[str], tuple[str, ...]]  # the names in a statement, and the library's calls under it
 
 SLACK, SLACK_S = 3.0, 5.0  # a trial may take this many times as long as the original, and this much more
 SHORT_STALLS = (2.0, 10.0)
 MISS = 0.2  # the chance of passing over a candidate that has a flaky failure
-_NUMBER = re.compile(r"(?<![\w./-])\d+(?![\w/])")
 
 
 class Oracle(ABC):
@@ -111,21 +104,21 @@ class FailureOracle(Oracle):
         self._failure, self._line, what = failure, line, failure.signature.what
         self._hangs = what in (Outcome.HANG, Outcome.TIMEOUT)
         self.waits = "hang" if self._hangs else "memory" * (what in (Outcome.OOM, Kind.MEMORY_GROWTH))
-        self._marks: set[Mark] = set()
+        self._marks: set[identity.Mark] = set()
         self._numbers: list[str] | None = None
 
     def shows(self, draft: Draft, *, resized: bool = False) -> bool:
         record = next(self._showing(draft), None)
         if record is None or not self.is_same(draft, record):
             return False
-        if not resized and self._numbers not in (None, _numbers(record)):
+        if not resized and self._numbers not in (None, identity.numbers(record)):
             return False
         old = self._run(draft, 1, old=True)
         if any(failures.read(each, self._failure.signature) is not Status.CLEAR for each in old):
             return False
-        self._numbers = None if self._numbers is None else _numbers(record)
+        self._numbers = None if self._numbers is None else identity.numbers(record)
         if not old:  # or else the old side, where it works, tells whether the reduction broke it
-            self.verdict, self.missing = _verdict(draft, record), _missing(record)
+            self.verdict, self.missing = identity.verdict(draft, record), identity.missing(record)
         return True
 
     def is_same(self, draft: Draft, record: Record) -> bool:
@@ -145,7 +138,7 @@ class FailureOracle(Oracle):
             )
             rate = "mib_per_step"
             return before.keys() == after.keys() and after.get(rate, 0) <= 1.5 * before.get(rate, 0)
-        marks = _marks(draft, record)
+        marks = identity.marks(draft, record)
         return all(
             any(new <= names and under == inner for new, under in marks) for names, inner in self._marks
         )
@@ -167,21 +160,15 @@ class FailureOracle(Oracle):
         signature, placed = self._failure.signature, self._hangs or first.result.outcome is Outcome.CRASH
         again = [r for r in self._run(draft, first.repeat + placed) if failures.shows(r, signature)]
         if signature.what in (Outcome.ERROR, Outcome.CRASH) or self._hangs:
-            self._marks = set.intersection(*(_marks(draft, record) for record in again))
-        self._numbers = _numbers(first) if _numbers(first) == _numbers(self._original) else None
+            self._marks = set.intersection(*(identity.marks(draft, record) for record in again))
+        self._numbers = (
+            identity.numbers(first) if identity.numbers(first) == identity.numbers(self._original) else None
+        )
         # A short limit may have ended it in an ordinary wait before the real one.
-        early = self._limits.blocked_s < self._original.limits.blocked_s and not self._stuck_alike(
-            draft, first
+        early = self._limits.blocked_s < self._original.limits.blocked_s and not identity.is_at(
+            draft, first, self._line
         )
         return not (self._hangs and (early or not self._marks)) and self.shows(draft)
-
-    def _stuck_alike(self, draft: Draft, record: Record) -> bool:
-        main = next(iter(_stacks(record)), ())
-        around = [
-            node for statement, loops, _ in _own_frames(draft, main) for node in (statement, *loops[:1])
-        ]
-        text = " ".join(map(ast.unparse, around))
-        return set(re.findall(r"\w+", self._line.partition("#")[0])) <= set(re.findall(r"\w+", text))
 
     def _limits_to_try(self) -> list[Limits]:
         limits, evidence = self._original.limits, self._original.evidence
@@ -297,71 +284,3 @@ def _is_unseeded(record: Record) -> bool:
 
 def _form(change: ChangedResult) -> tuple[object, ...]:
     return change.aspect, *(all(math.isfinite(e.middle) for e in side) for side in (change.old, change.new))
-
-
-def _numbers(record: Record) -> list[str]:
-    raised = record.result.outcome is Outcome.ERROR and record.evidence and record.evidence.raised
-    return _NUMBER.findall(root_cause(raised).message) if raised else []
-
-
-def _stacks(record: Record) -> list[Sequence[Frame]]:
-    evidence = record.evidence
-    if evidence and evidence.raised and record.result.outcome is Outcome.ERROR:
-        return [evidence.raised.frames]
-    return [thread.frames for thread in evidence.threads] if evidence else []
-
-
-def _own_frames(
-    draft: Draft, stack: Sequence[Frame]
-) -> Iterator[tuple[ast.stmt, list[ast.stmt], list[Frame]]]:
-    """Yield each of the draft's statements on a stack, with the loops around it and the frames under it."""
-    frames, texts = [frame for frame in stack if not frame.native], draft.texts()
-    last = draft.header.count("\n") + draft.files[draft.main].count("\n")
-    for at, frame in enumerate(frames, 1):
-        path = max((p for p in texts if frame.file.replace("\\", "/").endswith(f"/{p}")), key=len, default="")
-        tree = imports.parse(texts[path]) if path and "-packages" not in frame.file else None
-        is_footer = path == draft.main and (frame.line or 0) > last
-        if tree and not is_footer and (statement := syntax.statement_at(tree, frame.line or 0)):
-            around = (statement, *syntax.ancestors(statement, syntax.parents([tree])))
-            under = [each for each in frames[at:] if "/tfrepro/worker/" not in each.file]
-            yield statement, [node for node in around if isinstance(node, syntax.Loop)], under
-
-
-def _marks(draft: Draft, record: Record) -> set[Mark]:
-    """Return where each thread is: its statement, or the loop that it goes round in."""
-    marks: set[Mark] = set()
-    activity = record.evidence and record.evidence.activity
-    for number, stack in enumerate(_stacks(record)):
-        if not (own := list(_own_frames(draft, stack))):
-            continue
-        statement, _, under = own[-1]
-        names = syntax.words(syntax.head(statement))
-        loops = [loop for _, around, _ in own for loop in around]
-        loops = [
-            loop for loop in loops if isinstance(loop, ast.While) or record.result.outcome is Outcome.TIMEOUT
-        ]
-        if number and "sleep" in names:  # it only keeps watch
-            continue
-        if loops and (activity is Activity.BUSY or "sleep" in names):
-            marks |= {(syntax.words(syntax.head(loop)), ("loop",)) for loop in loops}
-        else:
-            ends = [*under[:1], *under[-1:]] if activity is Activity.BLOCKED else []
-            marks.add((names, tuple(frame.function for frame in ends)))
-    return marks
-
-
-def _missing(record: Record) -> str:
-    raised = record.evidence and record.evidence.raised
-    cause = root_cause(raised) if raised else None
-    if cause and cause.type in ("AttributeError", "KeyError"):
-        return "".join(re.findall(r"'([^']+)'", cause.message)[-1:])
-    return A_FILE * bool(cause and cause.type in ("FileNotFoundError", "NotFoundError"))
-
-
-def _verdict(draft: Draft, record: Record) -> ast.stmt | None:
-    """Return the failing statement, if it is a check of the user's rather than a call that went wrong."""
-    raised = record.evidence and record.evidence.raised
-    own = list(_own_frames(draft, raised.frames)) if raised else []
-    if raised and own and (isinstance(own[-1][0], ast.Raise | ast.Assert) or raised.type == "AssertionError"):
-        return own[-1][0]
-    return None
