@@ -31,7 +31,8 @@ from tfrepro.trouble import costs, failures, results, turns
 from tfrepro.trouble.sampler import Sampler
 
 RATE_ATTEMPTS = 10  # of a failure that comes and goes, to learn how often
-# Past this, one attempt can screen a trial, and a drift in the machine's speed cannot change its result.
+CLEAR_CUT = 2.5  # from this ratio on, one attempt can screen a trial
+# Past this, a drift in the machine's speed cannot change a trial's result.
 GLARING = 4.0
 
 
@@ -131,29 +132,34 @@ class CostTracker(Tracker):
             return Trial(Status.CLEAR)
         if job.case.key == self.start.case.key:
             return Trial(Status.SHOWS, tuple(self.sampler.sample([job], seen.samples[1])[0]), ratio=seen)
+        if not confirm and seen.estimate >= CLEAR_CUT and (trial := self._glance(job, old)):
+            return trial
         own, tag = self._old.case.workload.tag, job.case.workload.tag
         name = tag.removeprefix(own).strip() or job.case.environment.label
         beside = varied(self._old, f"{own} beside {name}".strip())
         reference = old or (beside if seen.estimate < GLARING else self._old)
         rule = costs.Rule(paired=reference is not self._old)
-        glance = not confirm and seen.estimate >= GLARING
-        # A fork's steps take as long as a fresh process's. Its other figures are not its own.
-        quick = (glance and seen.measure is Measure.STEP and self.sampler.forked(job)) or job
-        [first] = self.sampler.sample([quick], 1)
+        [first] = self.sampler.sample([job], 1)
         if not first[0].ok:
             return self._read([], first, rule)
-        if glance:
-            other = (rule.paired and quick is not job and self.sampler.forked(reference)) or reference
-            for attempts in (1, 2) if quick is not job else (1,):
-                [before] = self.sampler.sample([other], attempts if rule.paired else seen.samples[0])
-                if self._settled(
-                    trial := self._read(before, self.sampler.sample([quick], attempts)[0], rule)
-                ):
-                    return trial
         [sides] = self.sampler.settle(
             [(reference, job)], rule, lambda a, b: self._settled(self._read(a, b, rule))
         )
         return self._read(*sides, rule)
+
+    def _glance(self, job: Job, old: Job | None) -> Trial | None:
+        """Screen a case with an attempt or two, if they come out near one of the two sides."""
+        seen, rule = self.trouble.ratio, costs.Rule(paired=old is not None)
+        if seen.measure is Measure.STEP:  # a fork's other figures are not its own
+            job, old = self.sampler.forked(job) or job, old and (self.sampler.forked(old) or old)
+        for attempts in (1, 2):
+            [after] = self.sampler.sample([job], attempts)
+            if not after[-1].ok:
+                return self._read([], after, costs.Rule(paired=False))
+            [before] = self.sampler.sample([old or self._old], attempts if old else seen.samples[0])
+            if self._settled(trial := self._read(before, after, rule)):
+                return trial
+        return None
 
     @staticmethod
     def _settled(trial: Trial) -> bool:
