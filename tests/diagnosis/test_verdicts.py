@@ -31,6 +31,8 @@ HANG = Symptom("", (Outcome.HANG,), (Phase.STEP,), backends=(Backend.ROCM,))
 CYCLE = Symptom("", findings=(Kind.GRAPPLER_FAILURE,), match="cycle")
 STORM = Symptom("", findings=(Kind.RECOMPILE,))
 OP_ERROR = ("tensorflow.python.framework.errors_impl.OpError",)
+JAX_ERROR = ("jax.errors.JaxRuntimeError",)
+JAX_OOM = "RESOURCE_EXHAUSTED: Out of memory allocating 70368744177664 bytes."  # JAX on a CPU
 OOM_TEXT = "OOM when allocating tensor with shape[4,2] and type float on /device:GPU:0 by allocator GPU_0_bfc"
 
 HEALTHY = Evidence(9, Phase.EXIT, exit_status=0, started=True, returned=True, steps=2, build=Build("2.22.0"))
@@ -109,6 +111,8 @@ def test_a_cpu_result_must_not_come_from_a_gpu():
     [
         (raising("ResourceExhaustedError", OOM_TEXT, OP_ERROR), "oom", "allocator"),
         (raising("RuntimeError", "failed", OP_ERROR, cause=OOM_TEXT), "oom", "allocator"),
+        (raising("JaxRuntimeError", JAX_OOM, JAX_ERROR), "oom", "allocator"),
+        (raising("JaxRuntimeError", "INTERNAL: no kernel", JAX_ERROR), "error", None),
         (raising("ResourceExhaustedError", "data.tfrecord; Too many open files", OP_ERROR), "error", None),
         (
             replace(raising("KeyError", "x"), log_findings=(Finding(Kind.OOM_DEVICE, OOM_TEXT),)),

@@ -184,7 +184,9 @@ def _oom_source(raised: Raised) -> OomSource | None:
         return OomSource.HOST
     if any(name.endswith(".OutOfMemoryError") for name in raised.classes):
         return OomSource.ALLOCATOR
-    if not any(name.endswith(".OpError") for name in raised.classes):
+    if not any(
+        name.endswith((".OpError", ".XlaRuntimeError", ".JaxRuntimeError")) for name in raised.classes
+    ):
         return None
     if not any(finding.kind in OOM_KINDS for finding in raised_findings(raised)):
         return None
