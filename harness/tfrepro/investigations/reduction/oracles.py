@@ -35,6 +35,7 @@ Jobs = Callable[[Draft], tuple[Job, Job | None]]  # a draft on the troubled side
 
 SLACK, SLACK_S = 3.0, 5.0  # a trial may take this many times as long as the original, and this much more
 SHORT_STALLS = (2.0, 10.0)
+KEPT = 0.75  # of a cost's ratio, on a log scale. Nearer to half, it would take many attempts to confirm.
 MISS = 0.2  # the chance of passing over a candidate that has a flaky failure
 
 
@@ -218,7 +219,7 @@ class CostOracle(Oracle):
                     return False
             if means[0] < means[1] * cost.midpoint or means[0] - means[1] < least:
                 return False
-        return bool(means[0] >= means[1] * seen.estimate**0.6)
+        return bool(means[0] >= means[1] * seen.estimate**KEPT)
 
 
 class ResultOracle(Oracle):
