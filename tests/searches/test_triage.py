@@ -17,6 +17,11 @@ __version__ = {version!r}
 def resize(size):
     if {broken} and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0":
         raise ValueError("no <b>kernel</b> for Resize")
+
+def function(func=None, jit_compile=False, **_):
+    def compiled():
+        raise ValueError("Detected unsupported operations when trying to compile graph f on XLA_CPU_JIT: Op")
+    return (lambda f: compiled if jit_compile else f) if func is None else func
 """
 SCRIPT = """
     import tensorflow as tf
@@ -63,7 +68,7 @@ def test_triage_answers_every_question_and_resumes_for_nothing(cli, releases):
 
     tags = [record.case.workload.tag for record in cli.records()]
     assert tags.count("onednn_off") >= 3  # confirmed on the original
-    assert "eager" not in tags  # and screened on the small script
+    assert "one_intra_op_thread" not in tags  # and screened on the small script
     issue = (cli.folder / "out/bundle/issue.md").read_text()
     assert issue.startswith("# resize: ValueError: no \\<b\\>kernel")
     assert all(
@@ -75,6 +80,25 @@ def test_triage_answers_every_question_and_resumes_for_nothing(cli, releases):
     again = cli("triage", "--resume", "--out", "out")
     assert (again.stdout, len(cli.records())) == (done.stdout, len(tags))
     assert [path.name for path in cli.folder.glob("out/bundle*.zip")] == ["bundle.zip"]
+
+
+def test_a_likely_switch_is_tried_before_the_script_is_shrunk(cli, releases):
+    releases(0)
+    source = """
+        import tensorflow as tf
+
+        @tf.function(jit_compile=True)
+        def step():
+            pass
+
+        step()
+    """
+    done = cli("triage", cli.write("job.py", source), "--env", "2.16.1", "--out", "out")
+    tags = [record.case.workload.tag for record in cli.records()]
+    small = [tag for tag in tags if tag.startswith("smallest")]
+    assert "That is xla_off, which clears it in the original." in screen(cli)["Do now"], done.stdout
+    assert tags.index("xla_off") < tags.index(small[0])
+    assert len(set(small)) == 1  # no other switch was screened
 
 
 def test_a_fix_in_the_newest_release_is_bisected(cli, releases):
@@ -97,6 +121,7 @@ def test_steps_that_cannot_decide_do_not_stop_the_report(cli):
     assert done.returncode == 0, done.stderr
     assert screen(cli)["Newest"].endswith("has no TensorFlow")
     assert "The budget cut these short: shrink" in done.stdout
+    assert screen(cli)["Do now"].startswith("The workarounds are undecided: ")
     assert cli("triage", "--resume", "--out", "out", "--budget", "100").returncode == 0
     assert screen(cli)["Smallest"] == "out/smallest.py, 1 line of 2"
 

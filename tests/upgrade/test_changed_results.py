@@ -114,7 +114,7 @@ def test_the_searches_and_the_bundle_follow_it(tfrepro, cli, index, tmp_path):
     assert (bundled.code, "the result went from 7 to -7" in bundled.out) == (0, True)
     issue = (tmp_path / "b/issue.md").read_text().replace("\\", "")
     assert issue.startswith(
-        "# t on CPU: a result changes from 7 to -7 between TensorFlow 2.6.0 and TensorFlow 2.8.0"
+        "# A result changes from 7 to -7 between TensorFlow 2.6.0 and TensorFlow 2.8.0 (CPU)"
     )
     assert "workaround: onednn_off" in issue
     assert tfrepro("bundle", "out/bisect", "--out", "c").code == 0

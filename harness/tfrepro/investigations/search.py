@@ -44,6 +44,13 @@ class Budget:
 
     def __init__(self, seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
         self.seconds, self._clock, self._began = seconds, clock, clock()
+        self._name = f"the budget of {round(seconds, 1):g} s"
+
+    def part(self, share: float) -> "Budget":
+        """Return a share of what is left."""
+        part = Budget(max(0.0, self.seconds - self.spent_s) * share, self._clock)
+        part._name = f"its share of {self._name}"
+        return part
 
     @property
     def spent_s(self) -> float:
@@ -51,7 +58,7 @@ class Budget:
 
     def check(self) -> None:
         if self.spent_s >= self.seconds:
-            raise OutOfTime(f"the budget of {round(self.seconds, 1):g} s ran out")
+            raise OutOfTime(f"{self._name} ran out")
 
 
 @dataclass

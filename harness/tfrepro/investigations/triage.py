@@ -18,12 +18,14 @@ from tfrepro.model import (
     Conclusion,
     Cost,
     Newest,
+    Record,
     Reduced,
     Search,
     Smallest,
     Status,
     TfreproError,
     Triage,
+    Workarounds,
     assignments,
 )
 from tfrepro.runner import Job, Side
@@ -44,6 +46,7 @@ class _Steps:
         self.base, self._budget = investigation, budget
         self.small: Investigation | None = None
         self.done: dict[str, Search] = {}
+        self._witness: Record | None = None  # an attempt with the trouble
         self._clear_on: Side | None = None  # the newest release, if the trouble is gone there
 
     def find(self, investigation: Investigation) -> Triage:
@@ -61,7 +64,7 @@ class _Steps:
             investigation.old, both = None, tracker.trial(old).status is Status.SHOWS
         if (fresh := tracker.trial(job, confirm=True)).status is not Status.SHOWS:
             raise Undecided(f"only forked attempts have it (fresh: {fresh}); try --start fresh")
-        investigation.known = tracker.trouble
+        investigation.known, self._witness = tracker.trouble, investigation.witness(tracker)
         return Triage(investigation.keys(), both)
 
     def take(
@@ -69,7 +72,7 @@ class _Steps:
     ) -> None:
         """Give a step its share of the time that is left. However it ends, the next one goes on."""
         investigation, sampler = self.base.derived(), self.base.sampler
-        own = Budget(max(0.0, self._budget.seconds - self._budget.spent_s) * share)
+        own = self._budget.part(share)
 
         def attempt(investigation: Investigation) -> Conclusion:
             investigation.follow(*investigation.jobs())
@@ -125,14 +128,15 @@ class _Steps:
             self.small = investigation.derived(workload, assignments(changes))
         return smallest
 
-    def workarounds(self, investigation: Investigation, _: Budget) -> Conclusion:
-        """If a switch that the evidence points to holds, the others are not tried."""
-        small, report = self.small and self.small.derived(), investigation.entry.script.report
-        witness = investigation.witness(investigation.follow(*investigation.jobs()))
-        likely = {*switches.likely(witness, self.done["explain"].conclusion)}
-        likely |= {switch.name for switch in (report.workarounds if report else ())}
-        first = workarounds(investigation, small, likely) if likely else None
-        return first if first and first.found else workarounds(investigation, small)
+    def likely(self) -> set[str]:
+        """Return the names of a repro's own switches, and of those that the evidence points to."""
+        assert self._witness
+        report = self.base.entry.script.report
+        own = (switch.name for switch in (report.workarounds if report else ()))
+        return {*switches.likely(self._witness, self.done["explain"].conclusion), *own}
+
+    def workarounds(self, investigation: Investigation, _: Budget) -> Workarounds:
+        return workarounds(investigation, self.small and self.small.derived())
 
     def bisect(self, investigation: Investigation, _: Budget) -> Bisection:
         job, old = investigation.jobs()
@@ -166,8 +170,17 @@ def triage(investigation: Investigation, budget: Budget) -> Triaged:
     investigation.listener.notice(f"Found: {found.trouble}")
     steps.take("newest", "Trying the newest release", 1 / 4, steps.newest)
     steps.take("explain", "Looking for where it comes from", 1 / 3, lambda own, _: explain(own))
+    # A likely switch is confirmed on the original anyway, so it need not wait for a long reduction.
+    if likely := steps.likely():
+        steps.take(
+            "workarounds", "Trying the likely switches", 1 / 2, lambda own, _: workarounds(own, only=likely)
+        )
+    early = steps.done.pop("workarounds", None)
     steps.take("shrink", "Shrinking it", 1 / 2, steps.shrink)
-    steps.take("workarounds", "Looking for workarounds", 2 / 3, steps.workarounds)
+    if early and isinstance(early.conclusion, Workarounds) and early.conclusion.found:
+        steps.done["workarounds"] = early
+    else:
+        steps.take("workarounds", "Looking for workarounds", 2 / 3, steps.workarounds)
     steps.take("bisect", "Looking for the release that changed it", 1, steps.bisect)
     reported = Triage((steps.small or investigation).keys(), found.conclusion.old_has_it)
     return Triaged(replace(found, conclusion=reported), steps.done, found.conclusion.cases)

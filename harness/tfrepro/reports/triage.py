@@ -134,7 +134,8 @@ def _advice(steps: Mapping[str, Answer]) -> Iterator[str]:
         also = f" Also: {', '.join(other.name for other in others)}." * bool(others)
         yield f"That is {switch.name}, which clears it in the original.{also}"
     elif not upgrades:
-        yield f"No switch is known to clear it ({steps['workarounds'].headline.partition(': ')[2]})."
+        lead = "No workaround" if switches and switches.decided else "The workarounds are undecided"
+        yield f"{lead}: {steps['workarounds'].headline.partition(': ')[2]}."
     if isinstance(edge, Bisection) and not edge.fixing:
         yield (
             f"Going back to {edge.package} {edge.last} avoids it."
