@@ -137,6 +137,34 @@ def test_a_drift_that_goes_one_way_with_every_seed_is_a_change():
     assert judged(descent(), worse)
 
 
+def score(stream, factor=lambda _: 1.0, **outputs):
+    """A figure whose sign the seed decides."""
+
+    def made(_, shift):
+        value = random.Random(f"{stream} {shift}").gauss(0, 1) * factor(shift)
+        return replace(array(value), **outputs)
+
+    return made
+
+
+@pytest.mark.parametrize("factor", [3.0, -1.0, 0.5, 0.0])
+@pytest.mark.parametrize("seeds", ["same", "other"])
+def test_a_factor_counts_although_the_sign_varies_with_the_seed(factor, seeds):
+    for n in range(10):
+        old = score(n, draws=Draws("same"), trained=True)
+        assert judged(old, score(n, lambda _: factor, draws=Draws(seeds), trained=True))
+
+
+def test_a_size_that_grows_with_every_seed_counts():
+    setting = {"draws": Draws("same"), "trained": True}
+    assert judged(score(0, **setting), score(0, lambda shift: 1.1 + shift % 4, **setting))
+
+
+def test_signed_figures_from_other_random_numbers_are_no_change():
+    for n in range(0, 200, 2):
+        assert not judged(score(n, draws=Draws("a")), score(n + 1, draws=Draws("b")))
+
+
 def printing(text, stream="stdout"):
     return Outputs(read_printed({stream: text})[0])
 

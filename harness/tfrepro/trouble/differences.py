@@ -233,9 +233,12 @@ def _shift(grid: Grid, part: Part, pairing: Pairing) -> Difference | None:
         return None
     views = [(a, b), *([([math.log(v) for v in a], [math.log(v) for v in b])] if min(*a, *b) > 0 else [])]
     chances = [chance for x, y in views for chance in _chances(x, y, pairing is not Pairing.NONE)]
+    if pairing is not Pairing.NONE and len(a) == len(b):
+        chances += _factor_chances(a, b)
     if pairing is Pairing.DRAWS and len(a) == len(b):  # a sign test, for an effect whose size varies by seed
-        signs = {0 if grid.close(x, y, column) else (y > x) - (y < x) for x, y in zip(a, b, strict=True)}
-        chances += [2.0 ** (1 - len(a))] * (signs in ({1}, {-1}))
+        for pairs in (zip(a, b, strict=True), zip(map(abs, a), map(abs, b), strict=True)):
+            signs = {0 if grid.close(x, y, column) else (y > x) - (y < x) for x, y in pairs}
+            chances += [2.0 ** (1 - len(a))] * (signs in ({1}, {-1}))
     # One side may be so much wilder that it swamps the pooled spread.
     gap, calm = max(min(b) - max(a), min(a) - max(b)), min((a, b), key=statistics.stdev)
     if gap > 3 * SPREADS * max(statistics.stdev(calm), abs(_mean(calm)) / 100) and len(set(calm)) > 1:
@@ -243,6 +246,16 @@ def _shift(grid: Grid, part: Part, pairing: Pairing) -> Difference | None:
     return (
         Difference(_with_values(_blank(grid, Aspect.VALUES), grid, part), min(chances)) if chances else None
     )
+
+
+def _factor_chances(a: Sequence[float], b: Sequence[float]) -> list[float]:
+    """Test whether one factor leads from old to new with every seed, for figures that have no logarithm."""
+    sizes = {abs(x) for x in a if abs(x) > 1e-100}
+    if min(*a, *b) > 0 or len(sizes) < len(a):  # a few values that recur can keep one factor by luck
+        return []
+    factors = [y / x for x, y in zip(a, b, strict=True)]
+    steady = max(map(abs, factors)) < 1e150 and abs(_mean(factors) - 1) > SPREADS * statistics.stdev(factors)
+    return list(_chances([1.0] * len(a), factors, paired=False)) if steady else []
 
 
 def _chances(a: Sequence[float], b: Sequence[float], paired: bool) -> Iterator[float]:

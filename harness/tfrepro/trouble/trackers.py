@@ -16,6 +16,7 @@ from tfrepro.model import (
     Cost,
     Criteria,
     Failure,
+    Kind,
     Measure,
     Question,
     Record,
@@ -255,7 +256,7 @@ def follow(
         if tracker is None:
             what = known.measure.words if isinstance(known, Cost) else "changed result"
             hint = f"; give --old to follow the {what}" if isinstance(known, Cost | ChangedResult) else ""
-            raise NothingWrong(f"nothing fails in {attempts} attempts in {here}{hint}")
+            raise NothingWrong(f"nothing fails in {attempts} attempts in {here}{_blind(records)}{hint}")
         return tracker
     there = good.case.environment.label
     if tracker:
@@ -286,7 +287,18 @@ def follow(
             raise NothingWrong(
                 f"{why}; this may have changed, or differ by chance: {judged.unsure[0]}"
             ) from None
-        raise
+        raise NothingWrong(f"{why}{_blind(records) * asked}") from None
+
+
+def _blind(records: Sequence[Record]) -> str:
+    """Return a clause on the failures that no attempt could have seen."""
+    if not any(record.evidence and record.evidence.build for record in records):
+        return ""
+    kinds = [
+        kind for kind in records[0].result.unmeasured if all(kind in r.result.unmeasured for r in records)
+    ]
+    longer = " (a leak shows only after a few seconds, or nine steps)" * (Kind.MEMORY_GROWTH in kinds)
+    return f"; it could not look for {', '.join(kinds)}{longer}" if kinds else ""
 
 
 def require_runs(sampler: Sampler, jobs: Sequence[Job]) -> None:
