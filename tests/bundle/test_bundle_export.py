@@ -102,3 +102,28 @@ def test_nightly_is_claimed_only_if_a_nightly_showed_the_failure(outcome, answer
     assert f"Nightly?\n\n{answer}\n" in text
     assert "built for CUDA 12.5, driver 550.1" in text
     assert "A100, 40,960 MiB" in text
+
+
+@pytest.mark.parametrize("about_memory", [True, False])
+def test_a_script_about_memory_prints_it(tmp_path, about_memory):
+    export = script.export(record_of(case_of()), "kept = b'x' * 2**27", {}, about_memory=about_memory)
+    (tmp_path / "repro.py").write_text(export.files["repro.py"])
+    (tmp_path / "tensorflow.py").write_text(
+        TENSORFLOW.replace("os.environ[", "os.getenv(").replace('L"]', 'L")')
+    )
+    said = subprocess.run([sys.executable, tmp_path / "repro.py"], capture_output=True, text=True, check=True)
+    peaks = [
+        int(line.split()[-2]) for line in said.stderr.splitlines() if line.startswith("peak host memory")
+    ]
+    assert (max(peaks, default=0) >= 128) == about_memory
+
+
+def test_a_loop_of_the_scripts_own_gets_no_hook_in_keras():
+    record = record_of(case_of())
+    texts = [
+        script.export(
+            replace(record, evidence=replace(record.evidence, series=series)), "", {}, about_memory=False
+        )
+        for series in ("train:1", "function:1:step")
+    ]
+    assert ["_print_keras_steps" in export.files["repro.py"] for export in texts] == [True, False]

@@ -49,7 +49,7 @@ class Budget:
     def part(self, share: float) -> "Budget":
         """Return a share of what is left."""
         part = Budget(max(0.0, self.seconds - self.spent_s) * share, self._clock)
-        part._name = f"its share of {self._name}"
+        part._name = f"this step's share of {self._name}"
         return part
 
     @property

@@ -63,6 +63,10 @@ class Reduced(msgspec.Struct, frozen=True, tag_field="kind", tag="reduced"):
     unconfirmed: int = 0  # smaller ones that did not hold in a fresh process
 
     @property
+    def is_shorter(self) -> bool:
+        return self.lines < self.original_lines
+
+    @property
     def decided(self) -> bool:
         return True
 

@@ -248,8 +248,13 @@ def _reduced(found: Reduced, options: RunOptions) -> Wording:
             f"Passed over {text.count(found.unconfirmed, 'smaller draft')} that did not hold when repeated."
         )
     facts: dict[str, Value] = {"file": SMALLEST, "lines": found.lines, "original_lines": found.original_lines}
-    headline = f"smallest: {SMALLEST}, {text.count(found.lines, 'line')} of {found.original_lines}"
+    headline = f"smallest: {SMALLEST}, {size(found)}"
     return headline, lines, facts | {"trials": found.trials}
+
+
+def size(found: Reduced) -> str:
+    against = f" of {found.original_lines}" if found.is_shorter else ", no shorter than the original"
+    return text.count(found.lines, "line") + against
 
 
 def _newest(found: Newest, search: Search) -> str:

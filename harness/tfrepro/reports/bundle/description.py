@@ -53,13 +53,19 @@ def sides(troubled: TroubledCase) -> tuple[str, str]:
 
 
 def _own_setting(record: Record, other: Record) -> str:
-    """Word what one side has that the other has not."""
+    """Word what one side has that the other has not, or else what it lacks."""
+    lacks = _only_in(other, record)
+    device = record.case.device.backend
+    place = f"on {device.upper()}" if device is not other.case.device.backend else ""
+    has = f"with {own}" if (own := _only_in(record, other)) else f"without {lacks}" * bool(lacks)
+    return " ".join(filter(None, [place, has])) or "as it is"
+
+
+def _only_in(record: Record, other: Record) -> str:
     own, theirs = (r.case.workload.params | r.case.workload.variables for r in (record, other))
     parts = [f"{name}={value}" for name, value in own.items() if theirs.get(name) != value]
     parts += [line for line in record.case.workload.setup if line not in other.case.workload.setup]
-    device = record.case.device.backend
-    place = f"on {device.upper()}" if device is not other.case.device.backend else ""
-    return " ".join(filter(None, [place, f"with {', '.join(parts)}" * bool(parts)])) or "as it is"
+    return ", ".join(parts)
 
 
 def hits(troubled: TroubledCase, records: Sequence[Record]) -> int:

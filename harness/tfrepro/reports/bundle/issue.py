@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 
 from tfrepro.model import (
     SCRIPT,
@@ -123,7 +124,11 @@ def _behaviour(troubled: TroubledCase, export: Export, verification: Verificatio
 def _answer(answer: Answer, troubled: TroubledCase, room: int) -> str:
     is_small = troubled.witness.case.workload.kind is SourceKind.REDUCED
     if is_small and isinstance(found := answer.conclusion, Reduced):
-        return f"#### Size\n\nThe script below was cut down from {found.original_lines} lines."
+        return (
+            f"#### Size\n\nThe script below was cut down from {found.original_lines} lines."
+            * found.is_shorter
+        )
+    answer = replace(answer, headline=answer.headline.removeprefix("where: "))  # which the heading says
     text = answers.markdown(map_strings(lambda each: _portable(each, troubled), answer), brief=True).strip()
     if len(text) > room:
         text = f"**{markdown(answer.headline)}** The details are under answers/ in the attached zip."

@@ -11,7 +11,7 @@ import jinja2
 from tfrepro.catalog import Source, source_of
 from tfrepro.catalog.imports import HEADER, imports, parse
 from tfrepro.devices import CACHE_VARIABLES
-from tfrepro.model import REDACTED, SCRIPT, ChangedResult, Export, Record
+from tfrepro.model import REDACTED, SCRIPT, ChangedResult, Export, Record, Series
 from tfrepro.reports.bundle import setting
 from tfrepro.reports.bundle.project import Layout
 
@@ -44,6 +44,7 @@ def export(
     usable = {name: value for name, value in given.items() if REDACTED not in value}
     cap = workload.memory_bytes if record.case.device.is_gpu else None
     uses_tensorflow = bool(evidence and evidence.build)
+    own_loop = Series.of((evidence and evidence.series) or "").detected
     values = {
         "workload": workload,
         "layout": layout,
@@ -55,7 +56,9 @@ def export(
         "gpu_cap_mib": cap and cap // 2**20,
         "sets_growth": any("set_memory_growth" in text for text in (source, *siblings.values())),
         "silences_log": any("TF_CPP_MIN_LOG_LEVEL" in text for text in (source, *siblings.values())),
-        "keras_steps": bool(timed and not kind.reports_steps and evidence and evidence.steps),
+        "keras_steps": bool(
+            timed and not kind.reports_steps and evidence and evidence.steps and not own_loop
+        ),
         "timed": timed,
         "about_memory": about_memory,
     }
