@@ -11,7 +11,18 @@ import pytest
 from tfrepro.api import searches
 from tfrepro.investigations.explaining import compiles, layers, memory, speed
 from tfrepro.investigations.explaining.inspector import Inspector
-from tfrepro.model import Aspect, ChangedResult, Cost, Culprit, Failure, Measure, Ratio, Shift, Signature
+from tfrepro.model import (
+    Aspect,
+    ChangedResult,
+    Cost,
+    Culprit,
+    Failure,
+    Kind,
+    Measure,
+    Ratio,
+    Shift,
+    Signature,
+)
 from tfrepro.reports import explanation
 
 pytestmark = pytest.mark.tensorflow
@@ -56,25 +67,30 @@ def test_a_slowdown_is_shared_among_an_op_the_input_and_python(explained):
         wide = keras.layers.Conv2D(16, 23 if bad else 1, padding="same", name="wide")
         model = keras.Sequential([keras.Input((24, 24, 8)), wide, keras.layers.Dense(1)])
         step = tf.function(lambda x: model(x))
-        for x, _ in tf.data.Dataset.from_generator(batches, (tf.float32,) * 2).take(7):
+        options = tf.data.Options()
+        options.autotune.enabled = False  # or a prefetch would hide the input behind the step
+        for x, _ in tf.data.Dataset.from_generator(batches, (tf.float32,) * 2).take(7).with_options(options):
             step(tf.tile(x, (96, 1, 1, 1)))
-            time.sleep(0.05 * bad)
+            time.sleep(0.15 * bad)
     """
-    suspects = explained(source, speed.slower, cost(Measure.STEP, 0.01, 0.3), **BAD).suspects
+    suspects = explained(source, speed.slower, cost(Measure.STEP, 0.01, 0.6), **BAD).suspects
     found = {(s.kind, s.name, s.layer, str(s.place or "")) for s in suspects}
     assert (Culprit.OP, "Conv2D", "wide", "job.py:8") in found
-    assert (Culprit.PYTHON, "", "", "job.py:13") in found
-    assert Culprit.INPUT in {s.kind for s in suspects}
+    assert (Culprit.PYTHON, "", "", "job.py:15") in found
+    assert (Culprit.INPUT, "job.py:6") in {(s.kind, str(s.place)) for s in suspects}
 
 
 def test_an_oom_names_its_line_its_op_and_what_held_the_memory(explained):
     source = """
         import tensorflow as tf
-        cache = [tf.Variable(tf.zeros((8, 1024, 1024))) for _ in range(3)]
+        cache = [tf.Variable(shared := tf.zeros((8, 1024, 1024))) for _ in range(3)]
         tf.ones((64, 1024, 1024))
     """
-    where = explanation.where(explained(source, memory.exhausted, memory="256MiB"))
-    assert where.startswith("Fill ran out at job.py:3; 3 variables made at job.py:2 held 96 MiB")
+    where = explanation.where(found := explained(source, memory.exhausted, memory="256MiB"))
+    assert where.startswith(
+        "Fill ran out at job.py:3, asking for 256 MiB; 3 variables made at job.py:2 held 96 MiB"
+    )
+    assert Culprit.TENSORS not in {s.kind for s in found.suspects}  # `shared` is a variable's buffer
     assert "blocks of 32 MiB" in where
 
 
@@ -85,9 +101,11 @@ def test_a_leak_of_tensors_names_their_line(explained):
         for _ in range(60):
             passing = tf.ones((1024, 1024))
             kept.append(step(passing))
+            kept.append(passing[:1])
     """
-    first = explained(source, memory.leak).suspects[0]
-    assert (first.kind, str(first.place)) == (Culprit.TENSORS, "job.py:5")
+    suspects = explained(source, memory.leak).suspects[:2]
+    found = {str(s.place): s.detail for s in suspects if s.kind is Culprit.TENSORS and s.share > 0.3}
+    assert found == {"job.py:5": "1024x1024", "job.py:6": "1x1024, which keeps all of 1024x1024 alive"}
 
 
 def test_the_first_layer_that_differs_is_found_whatever_the_weights_and_data(explained):
@@ -104,6 +122,58 @@ def test_the_first_layer_that_differs_is_found_whatever_the_weights_and_data(exp
     found = explained(source, layers.first_difference, change, **BAD)
     assert [(s.kind, s.layer, str(s.place)) for s in found.suspects] == [(Culprit.LAYER, "odd", "job.py:4")]
     assert found.compared == 1
+
+
+@pytest.mark.parametrize(
+    ("bad", "kind", "layer", "line"),
+    [
+        ("weight", Culprit.WEIGHTS, "", 12),
+        ("tower", Culprit.LAYER, "user/hidden", 6),
+        ("rate", Culprit.TRAINING, "item/hidden", 16),
+    ],
+)
+def test_a_models_own_weight_a_namesake_and_training_are_told_apart(explained, bad, kind, layer, line):
+    source = """
+        import os
+        import numpy as np
+        from tensorflow import keras
+        bad, x = os.environ.get("BAD"), np.ones((4, 3), "float32")
+        def tower(name, activation=None):
+            hidden = keras.layers.Dense(2, activation, kernel_initializer="ones", name="hidden")
+            return keras.Sequential([hidden], name=name)
+        class Net(keras.Model):
+            def call(self, x):
+                return (self.item(x) + self.user(x)) * self.gain
+        start = keras.initializers.Constant(3.0 if bad == "weight" else 1.0)
+        model = Net()
+        model.item, model.user = tower("item"), tower("user", "tanh" if bad == "tower" else None)
+        model.gain = model.add_weight(shape=(), initializer=start, trainable=False)
+        model.compile(keras.optimizers.SGD(0.02 if bad == "rate" else 0.001), "mse")
+        model.fit(x, x[:, :2]) if os.environ["FIT"] == "rate" else None
+        model.predict(x)
+    """
+    change = ChangedResult("", "", "", "", Aspect.VALUES)
+    found = explained(source, layers.first_difference, change, setenv=f"FIT={bad}", new_setenv=f"BAD={bad}")
+    assert [(s.kind, s.layer, str(s.place)) for s in found.suspects] == [(kind, layer, f"job.py:{line}")]
+
+
+def test_retracing_is_seen_with_the_log_captured_and_lengths_that_are_relaxed_are_not_blamed(explained):
+    source = """
+        import logging
+        import tensorflow as tf
+        tf.get_logger().handlers[:], tf.get_logger().propagate = [logging.NullHandler()], False
+        @tf.function(reduce_retracing=True)
+        def sample(tokens, temperature):
+            return tokens / temperature
+        for n in range(14):
+            sample(tf.ones(n + 1), 1.0 + n % 9)
+    """
+
+    def explain(inspector):
+        assert inspector.witness.result.finding(Kind.RETRACING)
+        return compiles.repeated(inspector, Failure(Signature("retracing"), 1, 1))
+
+    assert [s.name for s in explained(source, explain).suspects] == ["temperature"]
 
 
 def test_a_recompile_names_the_op_that_needs_a_constant(explained):

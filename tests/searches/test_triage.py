@@ -116,6 +116,14 @@ def test_a_failure_that_the_old_side_has_too_is_still_reported(cli, releases):
     assert screen(cli)["Since"] == "not known: the old side has it too"
 
 
+def test_a_script_that_cannot_get_shorter_is_not_said_to_be_cut_down(cli):
+    done = cli("triage", cli.write("job.py", "1 / 0\n"), *HERE)
+    assert "1 line, no shorter than the original" in done.stdout
+    issue = cli.folder / "out/bundle/issue.md"
+    assert "cut down" not in issue.read_text()
+    assert "#### Where\n\n**job.py:1" in issue.read_text()
+
+
 def test_steps_that_cannot_decide_do_not_stop_the_report(cli):
     done = cli("triage", cli.write("job.py", "print(1)\nint('x')\n"), *HERE, "--budget", "0.001")
     assert done.returncode == 0, done.stderr
@@ -138,6 +146,14 @@ def test_a_healthy_script_gets_no_report(cli):
     done = cli("triage", cli.write("job.py", "print(1)\n"), *HERE)
     assert (done.returncode, done.stdout.splitlines()[-1][:24]) == (4, "undecided: nothing fails")
     assert not list(cli.folder.glob("out/bundle*"))
+
+
+def test_a_run_too_short_to_show_a_leak_says_so(cli, releases):
+    releases(0)
+    done = cli("explain", cli.write("job.py", "import tensorflow\n"), "--env", "2.16.1", "--device", "cpu")
+    assert done.returncode == 4
+    assert "could not look for" in done.stdout
+    assert "a leak shows only after" in done.stdout
 
 
 def explained(cli, source, *args, code=0):
@@ -190,6 +206,7 @@ LEAKS = """
 def test_a_leak_is_traced_to_the_line_that_keeps_it(cli):
     answer = explained(cli, LEAKS.format("kept.append(b'x' * (2_000_000 + step))"))
     assert answer.headline == "where: what piles up is Python objects made at job.py:6"
+    assert "See whether your own code keeps what job.py:6 makes, as in a list or a cache." in answer.lines
     page = (cli.folder / "out/report.html").read_text()
     assert page.count('<figure class="bars">') == 1
     [counted] = [row for row in cli.rows() if row["trial"]]

@@ -50,6 +50,7 @@ class Culprit(StrEnum):
     # Of a result
     INPUTS = "inputs"
     WEIGHTS = "weights"
+    TRAINING = "training"  # a fit leaves other weights
     STRUCTURE = "structure"  # a layer has other weights
     WIRING = "wiring"  # a layer is given another input
     LAYER = "layer"

@@ -14,6 +14,7 @@ _NAMES = {
     Culprit.RUNTIME: "TensorFlow's runtime, between ops",
     Culprit.PYTHON: "Python",
     Culprit.NATIVE: "native memory",
+    Culprit.LINE: "your code",
 }
 _THINGS = {
     Culprit.TENSORS: "tensor",
@@ -27,7 +28,8 @@ _THINGS = {
 _DIFFERENCES = {
     Culprit.INPUTS: "the layers agree, but the model is given other inputs",
     Culprit.WEIGHTS: "the layers agree, but {} has other weights by then",
-    Culprit.STRUCTURE: "the layer {} has another set of weights",
+    Culprit.TRAINING: "the layers agree, but training leaves {} with other weights",
+    Culprit.STRUCTURE: "{} has another set of weights",
     Culprit.WIRING: "the layer {} is handed other values from the same model input",
     Culprit.LAYER: "the layer {} is the first to differ, with the same weights and input",
     Culprit.MODEL: "the layers agree, but what the model makes of their outputs differs",
@@ -51,7 +53,8 @@ def cause(found: Explanation) -> str:
     """Return the foremost suspect in a few words, without a place."""
     first = found.suspects[0]
     if found.topic is Topic.RESULT:
-        return _DIFFERENCES[first.kind].format(first.layer)
+        whole = f"the layer {first.layer}" if first.kind is Culprit.STRUCTURE else first.layer
+        return _DIFFERENCES[first.kind].format(whole if first.layer else "the model itself")
     if found.topic in (Topic.RETRACING, Topic.RECOMPILING):
         again = f"{found.subject} is {'traced' if found.topic is Topic.RETRACING else 'compiled'} again"
         if first.kind is Culprit.CONSTANT:
@@ -84,7 +87,8 @@ def where(found: Explanation) -> str:
             return f"{first.place}{f', in {inner.name}' if inner else ''}"
         return f"{name(first)}{_at(line or first)}"
     changes = f": {first.detail}" * (first.kind in (Culprit.ARGUMENT, Culprit.STRUCTURE))
-    return f"{cause(found)}{_at(first)}{changes}"
+    place = f" ({first.place})" * bool(first.place) if found.topic is Topic.RESULT else _at(first)
+    return f"{cause(found)}{place}{changes}"
 
 
 def name(suspect: Suspect) -> str:
@@ -137,9 +141,12 @@ def _of_memory(found: Explanation) -> str:
     blocks = next((s for s in found.suspects if s.kind is Culprit.BLOCKS and s is not holder), None)
     parts = []
     if failing:
-        parts.append(f"{failing.name or 'it'} ran out{_at(failing)}")
+        asked = f", asking for {_mib(failing.new)}" if failing.new else ""
+        parts.append(f"{failing.name or 'it'} ran out{_at(failing)}{asked}")
     if holder and holder.kind is Culprit.NATIVE:
-        parts.append("the leak is native: no tensor, array, graph or Python object accounts for it")
+        parts.append("the leak is native: no tensor, array, graph or Python object accounts for most of it")
+        if lesser := next((s for s in found.suspects if s.kind is Culprit.TENSORS), None):
+            parts.append(f"{name(replace(lesser, count=None))} made{_at(lesser)} pile up too")
     elif holder:
         amount, made = (
             _mib((holder.new or 0) - (holder.old or 0)),
@@ -163,10 +170,25 @@ def _method(found: Explanation) -> list[str]:
     if found.topic is Topic.TIME and found.compared:
         return [f"Times are for one step, over {count(found.compared, 'profiled step')} a side."]
     if found.topic is Topic.LEAK and found.compared:
-        return [f"Early and late are {count(found.compared, 'step')} apart."]
+        return [f"Early and late are {count(found.compared, 'step')} apart.", *advice(found)]
     if found.topic is Topic.RESULT:
         agreed = f" {count(found.compared, 'layer')} agreed before it." * bool(found.compared)
-        return [f"The model was replayed, without training, on the first batch at {found.place}.{agreed}"]
+        return [
+            f"The model was replayed, without training, on the first batch at {found.place}.{agreed}",
+            *advice(found),
+        ]
+    return advice(found)
+
+
+def advice(found: Explanation) -> list[str]:
+    """Return what to look at first, where the cause can lie in the user's own code."""
+    first = found.suspects[0] if found.decided else None
+    if first and found.topic is Topic.LEAK and first.kind in _THINGS and first.place and first.place.code:
+        return [f"See whether your own code keeps what {first.place} makes, as in a list or a cache."]
+    if first and first.kind is Culprit.TRAINING:
+        return [
+            "Compare the optimizer, the callbacks and the order of the data, which the replay does not see."
+        ]
     return []
 
 

@@ -23,7 +23,8 @@ from tfrepro.model import (
     Workarounds,
     times,
 )
-from tfrepro.reports import text
+from tfrepro.reports import explanation, text
+from tfrepro.reports.answer import size
 
 
 def word(found: Answer, steps: Sequence[Answer], conclusion: Triage, summary: str, folder: Path) -> Answer:
@@ -110,12 +111,14 @@ def _since(step: Answer, conclusion: Triage) -> str:
 
 def _smallest(step: Answer, folder: Path) -> str:
     if isinstance(found := step.conclusion, Reduced):
-        return f"{folder / SMALLEST}, {text.count(found.lines, 'line')} of {found.original_lines}"
+        return f"{folder / SMALLEST}, {size(found)}"
     return step.headline.replace("undecided:", "not shrunk:").removeprefix("smallest: ")
 
 
 def _advice(steps: Mapping[str, Answer]) -> Iterator[str]:
     newest, edge, switches = (steps[name].conclusion for name in ("newest", "bisect", "workarounds"))
+    if isinstance(explained := steps["explain"].conclusion, Explanation):
+        yield from explanation.advice(explained)
     upgrades = isinstance(newest, Newest) and newest.status is Status.CLEAR
     if isinstance(newest, Newest) and upgrades:
         yield f"Move to TensorFlow {newest.version}."

@@ -23,12 +23,23 @@ class Layers:
         self._runtime = runtime
         self._scopes: dict[str, str] = {}
         self._made: dict[int, str] = {}
+        self._shapes: dict[int, str] = {}
+        self._namesakes: dict[str, list[str]] = {}  # the lines that made the layers of one name
         patch(watcher, KERAS_ROOTS, LAYERS, {"__init__": self._init, "__call__": self._call}, "layers")
 
     def of(self, node: str) -> str:
         """Return the layer of a graph's node or of its gradient, or ""."""
         scopes = [scope for scope in self._scopes if f"/{scope}/" in f"/{node}"]
         return self._scopes[max(scopes, key=len)] if scopes else ""
+
+    def about(self, layer: Any) -> dict[str, str]:
+        return {"place": self._made.get(id(layer), ""), "shapes": self._shapes.get(id(layer), "")}
+
+    def _label(self, layer: Any) -> str:
+        """Layers of one name are numbered, if they were made at different lines."""
+        place, places = self._made.get(id(layer), ""), self._namesakes.setdefault(str(layer.name), [])
+        places += [place] * (place not in places)
+        return f"{layer.name} no. {places.index(place) + 1}" if place != places[0] else str(layer.name)
 
     def _init(self, original: Any, args: Any, kwargs: Any) -> Any:
         frame: Any = sys._getframe(1)
@@ -44,8 +55,8 @@ class Layers:
         # A model is known by its layers, and the parts of one of Keras's own layers by the whole.
         if hasattr(layer, "fit") or self._inside[-1]:
             return original(*args, **kwargs)
-        name, graph = str(layer.name), self._runtime.graph()
-        facts = self.facts.setdefault(name, {"place": self._made.get(id(layer), ""), "shapes": ""})
+        name, graph = self._label(layer), self._runtime.graph()
+        facts = self.facts.setdefault(name, self.about(layer))
         self._inside.append(type(layer).__module__.startswith(("keras.", "tf_keras.", "tensorflow.")))
         try:
             trace = sys.modules["tensorflow"].profiler.experimental.Trace if self.marks else None
@@ -56,10 +67,10 @@ class Layers:
         with contextlib.suppress(Exception):  # whatever a layer takes and returns
             shapes = [f"{type(layer).__name__}, input {_shape(first_leaf(args[1:]))}"]
             shapes += [f"weights {_shape(weight)}" for weight in layer.weights[:1]]
-            facts["shapes"] = ", ".join(shapes)
+            facts["shapes"] = self._shapes[id(layer)] = ", ".join(shapes)
             if graph is not None:
                 parts = first_leaf(result).op.name.split("/")[:-1]
-                last = max(at for at, part in enumerate(parts) if part.startswith(name))
+                last = max(at for at, part in enumerate(parts) if part.startswith(layer.name))
                 self._scopes["/".join(parts[: last + 1])] = name
         return result
 

@@ -10,10 +10,10 @@ import sys
 import threading
 import time
 import tracemalloc
-import weakref
-from typing import Any, Dict, List, Tuple
+from typing import Any
 
 from . import memory, xplane
+from .buffers import Buffers, Key, Totals, size_of
 from .hooks import TENSORFLOW_ROOTS, patch
 from .imports import ImportWatcher
 from .inspection import Inspection, is_own, own_line
@@ -25,11 +25,6 @@ LEAST_RISE, RISE_SHARE = 4 * MIB, 0.15  # a census is taken each time that memor
 MOST_ROWS = 60
 TRACED_STEPS = 3  # that the allocator's events are recorded for
 NUMPY_DOMAIN = 389047
-# The results of these share their input's buffer.
-_ALIASES = ("Identity", "Reshape", "Squeeze", "ExpandDims", "StopGradient", "EnsureShape", "Bitcast")
-
-Key = Tuple[str, str, str, str, str]  # the kind, the user's line, the op, the layer and the shape
-Totals = Dict[Key, List[int]]  # how many, and their bytes
 
 
 class Ledger(Inspection):
@@ -40,12 +35,10 @@ class Ledger(Inspection):
 
     def install(self, watcher: ImportWatcher) -> None:
         self._layers = Layers(watcher, self.runtime)
-        self._totals: Totals = collections.defaultdict(lambda: [0, 0])
-        self._held: dict[int, tuple[Any, list[Any]]] = {}  # by id: a weak reference, and its buffer's entry
-        self._bytes = self._steps = self._importing = 0
-        self._marks: dict[
-            str, tuple[float, float]
-        ] = {}  # of each gauge: its first level, and its last counted
+        self._buffers = Buffers()
+        self._steps = self._importing = 0
+        self._assigned: int | None = None  # the id of the tensor that a variable was last given
+        self._marks: dict[str, tuple[float, float]] = {}  # each gauge's first level, and its last counted
         self._censuses: list[dict[str, Any]] = []
         self._counting = threading.Lock()
         self._session: xplane.Session | None = None
@@ -101,7 +94,7 @@ class Ledger(Inspection):
 
     def _gauges(self) -> dict[str, float]:
         resident = (memory.private_mib() or 0) * MIB - tracemalloc.get_tracemalloc_memory()
-        return {"resident": resident, "known": self._bytes + tracemalloc.get_traced_memory()[0]}
+        return {"resident": resident, "known": self._buffers.bytes + tracemalloc.get_traced_memory()[0]}
 
     def _look(self) -> None:
         if any(self._has_risen(name, level) for name, level in self._gauges().items()):
@@ -115,7 +108,10 @@ class Ledger(Inspection):
         with self.trying(), self._counting:
             if not self._open:
                 return
-            gauges, totals = self._gauges(), {key: [*sums] for key, sums in dict(self._totals).items()}
+            gauges, totals = (
+                self._gauges(),
+                {key: [*sums] for key, sums in dict(self._buffers.totals).items()},
+            )
             traced = tracemalloc.get_traced_memory()[0]
             if abs(traced - self._python[0]) >= LEAST_RISE / 2:  # since counting them is slow
                 self._python = traced, _python_totals()
@@ -156,9 +152,10 @@ class Ledger(Inspection):
     ) -> None:
         if graph is None:
             op = op.decode() if isinstance(op, bytes) else op  # a function's name
-            shared = self._held.get(id(inputs[0])) if op in _ALIASES and inputs else None
+            if op == "AssignVariableOp":
+                self._assigned = id(inputs[1])
             for tensor in outputs or ():
-                self._tensor(tensor, "tensors", op.partition("__inference_")[2] or op, shared and shared[1])
+                self._tensor(tensor, "tensors", op.partition("__inference_")[2] or op, inputs)
 
     def _constant(self, original: Any, args: Any, kwargs: Any) -> Any:
         tensor = original(*args, **kwargs)
@@ -167,46 +164,30 @@ class Ledger(Inspection):
 
     def _variable(self, original: Any, args: Any, kwargs: Any) -> Any:
         result = original(*args, **kwargs)
+        assigned, self._assigned = self._assigned, None
         if type(args[0]).__name__ != "_UnreadVariable":  # which an assignment returns
-            self._tensor(args[0], "variables", "")
+            with contextlib.suppress(Exception):  # a shape that is not known
+                self._buffers.take_over(args[0], _key(args[0], "variables", ""), assigned)
+                self._look_at_known()
         return result
 
-    def _tensor(self, tensor: Any, kind: str, op: str, entry: list[Any] | None = None) -> None:
-        with contextlib.suppress(Exception):  # a resource, or a shape that is not known
-            shape = tensor.shape.as_list()
-            size = functools.reduce(int.__mul__, shape, tensor.dtype.size)
-            key = (
-                kind,
-                own_line(),
-                op.rstrip("_0123456789") if "_" in op else op,
-                "",
-                "x".join(map(str, shape)),
-            )
-            self._add(tensor, entry or [key, size, 0])
-            if self._has_risen("known", self._bytes + tracemalloc.get_traced_memory()[0]):
-                self._count()
+    def _tensor(self, tensor: Any, kind: str, op: str, inputs: Any = ()) -> None:
+        with contextlib.suppress(Exception):  # whatever an op returns
+            self._buffers.add(tensor, _key(tensor, kind, op), size_of(tensor), inputs)
+            self._look_at_known()
+
+    def _look_at_known(self) -> None:
+        if self._has_risen("known", self._buffers.bytes + tracemalloc.get_traced_memory()[0]):
+            self._count()
 
     def _graph(self, outer: Any, graph: Any) -> None:
         outer(graph)
-        self._add(graph, [("graphs", own_line(), str(graph.name), "", ""), 0, 0])
+        self._buffers.add(graph, ("graphs", own_line(), str(graph.name), "", ""), 0)
 
-    def _add(self, holder: object, entry: list[Any]) -> None:
-        """An entry is a key, a size, and how many hold that buffer."""
-        number = id(holder)
-        if number not in self._held:
-            self._held[number] = (
-                weakref.ref(holder, lambda _: self._hold(self._held.pop(number)[1], -1)),
-                entry,
-            )
-            self._hold(entry, 1)
 
-    def _hold(self, entry: list[Any], step: int) -> None:
-        key, size, holders = entry
-        entry[2] += step
-        if not (holders and entry[2]):
-            sums = self._totals[key]
-            sums[:] = sums[0] + step, sums[1] + step * size
-            self._bytes += step * size
+def _key(tensor: Any, kind: str, op: str) -> Key:
+    shape = "x".join(map(str, tensor.shape.as_list()))
+    return kind, own_line(), op.rstrip("_0123456789") if "_" in op else op, "", shape
 
 
 def _python_totals() -> Totals:

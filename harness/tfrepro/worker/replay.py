@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import itertools
 import os
 import sys
+import zlib
 from typing import Any, Iterator
 
 from .hooks import KERAS_ROOTS, LAYERS, MODELS, patch
@@ -28,6 +30,7 @@ class Replay(Inspection):
         self._places: set[str] = set()
         self._depth = 0
         self._use: _Use | None = None
+        self._fitted: dict[int, str] = {}  # by a checksum of the weights that a fit left: its line
         hooks = {name: functools.partial(self._used, name) for name in METHODS}
         patch(watcher, KERAS_ROOTS, MODELS, hooks, "replay")
         patch(watcher, KERAS_ROOTS, LAYERS, {"__call__": self._layer}, "replay_layers")
@@ -38,7 +41,11 @@ class Replay(Inspection):
             if self._depth == 1 and self.runtime.eager() and len(self._uses) < MOST_USES:
                 with self.trying():
                     self._examine(method, args, kwargs)
-            return original(*args, **kwargs)
+            result = original(*args, **kwargs)
+            if self._depth == 1 and method == "fit":
+                with self.trying():
+                    self._fitted[_checksum(args[0])] = own_line()
+            return result
         finally:
             self._depth -= 1
 
@@ -50,14 +57,15 @@ class Replay(Inspection):
         self._places.add(place)
         path = os.path.join(self.options["folder"], f"{len(self._uses)}.npz")
         use = _Use(args[0], path, self.options["records"])
-        self._uses.append({"place": place, "name": method.strip("_"), "checks": use.checks})
+        fitted = self._fitted.get(_checksum(args[0]), "") if self._fitted and args[0].built else ""
+        self._uses.append({"place": place, "name": method.strip("_"), "checks": use.checks, "fitted": fitted})
         try:
             self._use = use
             use.run(*_batch(x, None if method == "__call__" else y))
         finally:
             self._use = None
             for check in use.checks:
-                check.update(self._layers.facts.get(check["layer"], {}))
+                check.update(self._layers.about(use.parts.get(check["layer"])))
             self.save(uses=self._uses)
 
     def _layer(self, original: Any, args: Any, kwargs: Any) -> Any:
@@ -70,6 +78,7 @@ class Replay(Inspection):
 class _Use:
     def __init__(self, model: Any, path: str, records: bool) -> None:
         self.checks: list[dict[str, Any]] = []  # in the order in which one difference would lead to the next
+        self.parts: dict[str, Any] = {}  # its layers and the models within it, and under "", itself
         self._model, self._path, self._records = model, path, records
         self._np, self._tf = sys.modules["numpy"], sys.modules["tensorflow"]
         self._values: dict[str, Any] = {} if records else dict(self._np.load(path))
@@ -83,8 +92,9 @@ class _Use:
             model(x, training=False)
         own = [(weight, weight.numpy()) for weight in model.weights]
         try:
-            for layer in _units(model):
-                self._share_weights(layer)
+            self.parts = _parts(model)
+            for name, part in self.parts.items():
+                self._share_weights(name, part)
             self._compute(x, y)
         finally:
             for weight, value in own:
@@ -100,8 +110,8 @@ class _Use:
             self._check("layer", name, f"output {name} {call}", result)
 
     def _compute(self, x: Any, y: Any) -> None:
-        model, units = self._model, list(_units(self._model))
-        self._units = {id(layer): str(layer.name) for layer in units}
+        model = self._model
+        self._units = {id(part): name for name, part in self.parts.items() if not hasattr(part, "fit")}
         trains = y is not None and getattr(model, "loss", None) and hasattr(model, "compute_loss")
         with self._tf.GradientTape() as tape:
             result = model(x, training=False)
@@ -110,11 +120,11 @@ class _Use:
             loss = model.compute_loss(x=x, y=y, y_pred=result) if trains else None
         if trains:
             self._check("loss", "", "loss", loss)
-            weights = [list(layer.trainable_weights) for layer in units]
+            weights = [_own(part, "trainable_weights") for part in self.parts.values()]
             # From the last layer back, which is the way that a wrong gradient spreads.
-            for layer, found in reversed(list(zip(units, tape.gradient(loss, weights)))):
+            for name, found in reversed(list(zip(self.parts, tape.gradient(loss, weights)))):
                 dense = [self._tf.convert_to_tensor(one) for one in found if one is not None]
-                self._check("gradients", str(layer.name), f"gradients {layer.name}", dense)
+                self._check("gradients", name, f"gradients {name}", dense)
         self._check("graph", "", "graph", model.predict_on_batch(x))
 
     def _shared(self, name: str, nest: Any) -> Any:
@@ -128,10 +138,9 @@ class _Use:
 
         return self._tf.nest.map_structure(recorded, nest)
 
-    def _share_weights(self, layer: Any) -> None:
-        name = str(layer.name)
+    def _share_weights(self, name: str, part: Any) -> None:
         for group in ("trainable_weights", "non_trainable_weights"):
-            weights, key = list(getattr(layer, group)), f"{group} {name}"
+            weights, key = _own(part, group), f"{group} {name}"
             self._check("weights", name, key, weights)
             if not self._records:
                 recorded = self._recorded(key)
@@ -178,13 +187,34 @@ class _Use:
         return float(np.linalg.norm(old[finite] - new[finite]) / size)
 
 
-def _units(model: Any) -> Iterator[Any]:
-    """Yield a model's layers, and those of the models within it. A layer's parts vary between releases."""
+def _parts(model: Any) -> dict[str, Any]:
+    """Return a model, the models within it and their layers, each under a name that no other has."""
+    found = list({id(part): (path, part) for path, part in _walk(model, "")}.values())
+    namesakes = collections.Counter(part.name for _, part in found)
+    parts = {"": model}
+    for path, part in found:
+        name = path if namesakes[part.name] > 1 else str(part.name)
+        parts[f"{name} no. {len(parts)}" if name in parts else name] = part
+    return parts
+
+
+def _walk(model: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """It does not go into layers, since their parts vary between releases."""
     for layer in model.layers:
+        if type(layer).__name__ != "InputLayer":
+            yield path + layer.name, layer
         if hasattr(layer, "fit"):
-            yield from _units(layer)
-        elif type(layer).__name__ != "InputLayer":
-            yield layer
+            yield from _walk(layer, f"{path}{layer.name}/")
+
+
+def _own(part: Any, group: str) -> list[Any]:
+    """Return a layer's weights, or those of a model that none of its layers has."""
+    theirs = {id(weight) for layer in part.layers for weight in layer.weights} if hasattr(part, "fit") else ()
+    return [weight for weight in getattr(part, group) if id(weight) not in theirs]
+
+
+def _checksum(model: Any) -> int:
+    return hash(tuple(zlib.crc32(weight.numpy().tobytes()) for weight in model.trainable_weights))
 
 
 def _batch(x: Any, y: Any) -> tuple[Any, Any]:

@@ -82,7 +82,9 @@ class _Plugin:
             self._run_all(session, items)
         self.finished = True
         reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-        getattr(reporter, "stats", {}).clear()  # or the last test's log would hold every other's errors
+        if reporter:
+            reporter.stats.clear()  # or the last test's log would hold every other's errors
+            reporter.summary_stats = lambda: None  # which would then say that no tests ran
         return True
 
     def _run_all(self, session: Any, items: dict[tuple[str, str], list[Any]]) -> None:

@@ -16,6 +16,7 @@ from .inspection import Inspection, is_own, own_line
 from .nests import leaves
 
 MOST_TRACES, MOST_LEAVES, MOST_NODES = 300, 40, 50_000
+_RELAXES = ("_reduce_retracing", "_experimental_relax_shapes")
 _FRAMEWORK = re.compile(r"[\\/](tensorflow|tensorflow_core|keras|tf_keras|optree)[\\/]|^<|__autograph")
 
 
@@ -47,8 +48,9 @@ class Traces(Inspection):
             named = dict(inspect.signature(inner).bind(*args, **kwargs).arguments)
         code = getattr(inspect.unwrap(inner), "__code__", None)
         defined = f"{code.co_filename}:{code.co_firstlineno}" if code and is_own(code.co_filename) else ""
+        relaxed = any(getattr(function, name, False) for name in _RELAXES)
         arguments = {
-            "/".join(map(str, path)): self._describe(leaf)
+            "/".join(map(str, path)): self._describe(leaf, relaxed)
             for path, leaf in itertools.islice(leaves(named), MOST_LEAVES)
         }
         trace = {"name": str(function._name), "defined": defined, "place": own_line(), "arguments": arguments}
@@ -62,9 +64,11 @@ class Traces(Inspection):
         except TypeError:
             return id(thing)
 
-    def _describe(self, value: Any) -> str:
+    def _describe(self, value: Any, relaxed: bool) -> str:
+        """A `relaxed` function soon has one trace for all lengths, so they are not why it is traced."""
         if hasattr(value, "shape") and hasattr(value, "dtype"):
-            return f"{getattr(value.dtype, 'name', value.dtype)} [{','.join(map(str, value.shape))}]"
+            lengths = ",".join("?" if relaxed else str(length) for length in value.shape)
+            return f"{getattr(value.dtype, 'name', value.dtype)} [{lengths}]"
         if value is None or isinstance(value, (bool, int, float, str, bytes)):
             return repr(value)[:40]
         return f"{type(value).__name__} no. {self._number(value)}"

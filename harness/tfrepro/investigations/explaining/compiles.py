@@ -28,8 +28,8 @@ def repeated(inspector: Inspector, failure: Failure) -> Explanation:
     look = inspector.look("calls recorded", {"what": "traces"}, variables=variables if compiles else {})
     # Each trace is compiled, so retracing explains both.
     found = _retraced(inspector, look.seen.traces)
-    if compiles and not found:
-        found = _recompiled(inspector, look.seen, inspector.log(look.record))
+    if compiles and not (found and found.decided):
+        found = _recompiled(inspector, look.seen, inspector.log(look.record)) or found
     return found or Explanation(
         topic, doubt=f"no function was seen to be made {REPEATS} times: {look.problem}"
     )

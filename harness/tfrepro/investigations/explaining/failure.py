@@ -51,7 +51,8 @@ def of_exception(inspector: Inspector, op: str = "") -> list[Suspect]:
     made = inspector.code.innermost(quoted)
     shape = f"shape {details['shape']}" if "shape" in details else ""
     node = str(details.get("node", ""))
-    suspects = [Suspect(Culprit.OP, op, node * (node != op), made or running, shape)] * bool(op)
+    asked = float(details.get("bytes", 0)) / 2**20 or None
+    suspects = [Suspect(Culprit.OP, op, node * (node != op), made or running, shape, new=asked)] * bool(op)
     suspects += [Suspect(Culprit.LINE, place=made)] * bool(made and not op)
     if running and all(suspect.place != running for suspect in suspects):
         suspects.append(Suspect(Culprit.LINE, place=running))

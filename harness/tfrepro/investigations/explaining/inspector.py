@@ -56,6 +56,7 @@ class Use:
     name: str
     place: str
     checks: tuple[Check, ...]
+    fitted: str = ""  # the line of the fit that left the model these very weights
 
 
 @dataclass(frozen=True)

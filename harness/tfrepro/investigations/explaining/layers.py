@@ -8,7 +8,8 @@ from tfrepro.trouble.results import ROUNDING
 
 EXCHANGE = ".replay"  # holds the user's weights and data, so it goes as soon as both sides have read it
 MARGIN = 10  # over the rounding of one op, which each layer adds to
-_GIVEN = (Culprit.INPUTS, Culprit.WEIGHTS)  # what was replaced, so that no later difference comes of it
+# What was replaced, so that no later difference comes of it.
+_GIVEN = (Culprit.INPUTS, Culprit.WEIGHTS, Culprit.TRAINING)
 
 
 def first_difference(inspector: Inspector, change: ChangedResult) -> Explanation:
@@ -80,6 +81,8 @@ def _compare(inspector: Inspector, control: Use, use: Use, limit: float) -> Expl
     if not (checks or doubt):
         parts = [name for name in ("inputs", "loss", "gradients") if any(c.kind == name for c in use.checks)]
         doubt = f"on one batch, the sides agree in the model's {', '.join(['layers', *parts])}"
+    if checks and checks[0].kind == Culprit.WEIGHTS and use.fitted:
+        checks = [Check(Culprit.TRAINING, checks[0].error, checks[0].layer, place=use.fitted)]
     suspects = (
         Suspect(
             Culprit(c.kind),

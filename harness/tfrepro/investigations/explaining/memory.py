@@ -82,6 +82,8 @@ def leak(inspector: Inspector) -> Explanation:
     suspects = [suspect for suspect in suspects if suspect not in graphs]
     if rest > TELLING_SHARE:  # a graph's memory is native, and has no known size
         suspects = [*graphs, Suspect(Culprit.NATIVE, new=rest * total, share=rest), *suspects]
+        if not any(suspect.kind is Culprit.TENSORS for suspect in suspects):
+            suspects += _multiplied(inspector, early.rows, last.rows, max(10, (last.step - early.step) // 2))
     else:
         suspects = (
             [*graphs, *suspects]
@@ -100,7 +102,7 @@ def _sum(rows: Iterable[Row]) -> float:
 
 
 def _at_peak(look: Look) -> Sequence[Row]:
-    return max((census.rows for census in look.seen.censuses), key=_sum, default=())
+    return max((census.rows for census in reversed(look.seen.censuses)), key=_sum, default=())
 
 
 def _risen(inspector: Inspector, before: Sequence[Row], after: Sequence[Row], total: float) -> list[Suspect]:
@@ -129,6 +131,19 @@ def _risen(inspector: Inspector, before: Sequence[Row], after: Sequence[Row], to
                 )
             )
     return sorted(suspects, key=lambda suspect: -(1 if suspect.share is None else suspect.share))[:MOST_ROWS]
+
+
+def _multiplied(
+    inspector: Inspector, before: Sequence[Row], after: Sequence[Row], least: int
+) -> list[Suspect]:
+    """Return the tensors that grow in number. Even small ones can keep native memory alive."""
+    counts = {(row.place, row.name): row.count for row in before if row.kind is Culprit.TENSORS}
+    more = (
+        (row, row.count - counts.get((row.place, row.name), 0))
+        for row in after
+        if row.kind is Culprit.TENSORS
+    )
+    return [inspector.suspect(row, count=count) for row, count in more if count >= least][:3]
 
 
 def _blocks(log: str) -> list[Suspect]:
