@@ -64,6 +64,13 @@ def quick(session):
 
 
 @nox.session
+def long(session):
+    """The slowest tests on real TensorFlow, which `tests` leaves out."""
+    install(session, "test")
+    session.run("pytest", "-n", "2", "-m", "long", *session.posargs)
+
+
+@nox.session
 def faults(session):
     """The fault tests, with 200 kills of the harness."""
     install(session, "test")

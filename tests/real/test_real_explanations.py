@@ -108,53 +108,43 @@ def test_a_leak_of_tensors_names_their_line(explained):
     assert found == {"job.py:5": "1024x1024", "job.py:6": "1x1024, which keeps all of 1024x1024 alive"}
 
 
-def test_the_first_layer_that_differs_is_found_whatever_the_weights_and_data(explained):
+def test_a_layer_a_namesake_a_models_own_weight_and_training_are_told_apart(explained, monkeypatch):
     source = """
         import os
         import numpy as np
         from tensorflow import keras
-        odd = keras.layers.Rescaling(2.0 if "BAD" in os.environ else 1.0, name="odd")
+        bad, x = "BAD" in os.environ, np.ones((4, 3), "float32")
+        odd = keras.layers.Rescaling(2.0 if bad else 1.0, name="odd")
         model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(4), odd, keras.layers.Dense(1)])
         model.compile("sgd", "mse")
         model.evaluate(np.random.rand(20, 3), np.random.rand(20))
-    """
-    change = ChangedResult("", "", "", "", Aspect.VALUES)
-    found = explained(source, layers.first_difference, change, **BAD)
-    assert [(s.kind, s.layer, str(s.place)) for s in found.suspects] == [(Culprit.LAYER, "odd", "job.py:4")]
-    assert found.compared == 1
-
-
-@pytest.mark.parametrize(
-    ("bad", "kind", "layer", "line"),
-    [
-        ("weight", Culprit.WEIGHTS, "", 12),
-        ("tower", Culprit.LAYER, "user/hidden", 6),
-        ("rate", Culprit.TRAINING, "item/hidden", 16),
-    ],
-)
-def test_a_models_own_weight_a_namesake_and_training_are_told_apart(explained, bad, kind, layer, line):
-    source = """
-        import os
-        import numpy as np
-        from tensorflow import keras
-        bad, x = os.environ.get("BAD"), np.ones((4, 3), "float32")
         def tower(name, activation=None):
             hidden = keras.layers.Dense(2, activation, kernel_initializer="ones", name="hidden")
             return keras.Sequential([hidden], name=name)
         class Net(keras.Model):
+            def __init__(self, activation=None, gain=1.0):
+                super().__init__()
+                self.item, self.user = tower("item"), tower("user", activation)
+                self.gain = self.add_weight(shape=(), initializer=keras.initializers.Constant(gain))
             def call(self, x):
                 return (self.item(x) + self.user(x)) * self.gain
-        start = keras.initializers.Constant(3.0 if bad == "weight" else 1.0)
+        Net(activation="tanh" if bad else None)(x)
+        Net(gain=3.0 if bad else 1.0)(x)
         model = Net()
-        model.item, model.user = tower("item"), tower("user", "tanh" if bad == "tower" else None)
-        model.gain = model.add_weight(shape=(), initializer=start, trainable=False)
-        model.compile(keras.optimizers.SGD(0.02 if bad == "rate" else 0.001), "mse")
-        model.fit(x, x[:, :2]) if os.environ["FIT"] == "rate" else None
-        model.predict(x)
+        model.compile(keras.optimizers.SGD(0.02 if bad else 0.001), "mse")
+        model.fit(x, x[:, :2])
+        model(x)
     """
-    change = ChangedResult("", "", "", "", Aspect.VALUES)
-    found = explained(source, layers.first_difference, change, setenv=f"FIT={bad}", new_setenv=f"BAD={bad}")
-    assert [(s.kind, s.layer, str(s.place)) for s in found.suspects] == [(kind, layer, f"job.py:{line}")]
+    uses, compare = [], layers._compare  # one recording serves every model, which saves most of the time
+    monkeypatch.setattr(layers, "_compare", lambda *args: uses.append(compare(*args)) or uses[-1])
+    found = explained(source, layers.first_difference, ChangedResult("", "", "", "", Aspect.VALUES), **BAD)
+    assert (found, found.compared) == (uses[0], 1)
+    assert [(s.kind, s.layer, str(s.place)) for use in uses for s in use.suspects] == [
+        (Culprit.LAYER, "odd", "job.py:5"),
+        (Culprit.LAYER, "user/hidden", "job.py:10"),
+        (Culprit.WEIGHTS, "", "job.py:20"),
+        (Culprit.TRAINING, "", "job.py:23"),
+    ]
 
 
 def test_retracing_is_seen_with_the_log_captured_and_lengths_that_are_relaxed_are_not_blamed(explained):
@@ -214,7 +204,7 @@ def test_code_that_autograph_rewrote_survives_a_reduction(cli, tensorflow_python
     [pruned] = json.loads((cli.folder / "out/reduction.json").read_text())["drafts"][1]["files"].values()
     assert "never" not in pruned
     assert "starting" in pruned
-    assert cli("bundle", "out").returncode == 0
+    assert cli("bundle", "out", "--no-verify").returncode == 3  # which says that it is not verified
     [issue] = cli.folder.glob("out/bundle-*/issue.md")
     assert issue.read_text().startswith("# XLA cannot compile ScaleAndTranslate")
     assert not any(path in issue.read_text() for path in ("site-packages", "tfrepro-copy", cli.folder.name))

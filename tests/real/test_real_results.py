@@ -7,6 +7,8 @@ import zlib
 import pytest
 
 import tfrepro
+from tfrepro.api import searches
+from tfrepro.trouble import results
 
 pytestmark = pytest.mark.tensorflow
 
@@ -51,6 +53,28 @@ def test_results_that_are_never_printed_are_compared_and_bundled(cli, tmp_path, 
     )
 
 
+def test_reseeded_attempts_draw_other_weights_from_the_scripts_own_seed(cli, monkeypatch, tensorflow_python):
+    source = """
+        import tensorflow as tf
+        tf.keras.utils.set_random_seed(0)
+        print("kernel", float(tf.keras.layers.Dense(1)(tf.ones((1, 1)))[0, 0]))
+        print("uniform", float(tf.random.uniform(())))
+    """
+    monkeypatch.chdir(cli.folder)
+    values = []
+
+    def search(investigation):
+        twin = results._twin(investigation.jobs()[0], results.SEEDS)
+        [records] = investigation.sampler.sample([twin], 2)
+        values.extend([output.values for output in r.evidence.outputs.items] for r in records)
+
+    plan, keywords = lambda *_: searches._alone(search), {"device": "cpu", "out": "out"}
+    searches._search("explain", (cli.write("job.py", source),), keywords, plan, {}, env=tensorflow_python)
+    assert len(values[0]) >= 2
+    assert all(first != second for first, second in zip(*values, strict=True))
+
+
+@pytest.mark.long
 def test_another_seed_is_no_change(cli, tmp_path, tensorflow_python):
     script = tmp_path / cli.write("train.py", SOURCE)
     done = tfrepro.check(

@@ -43,12 +43,16 @@ def test_conv_lstm_shows_the_real_grappler_line_on_the_virtual_gpu(run):
     assert results["layout_on"].verdict == "not_applicable"
 
 
-def test_transpose_conv_runs_out_under_the_cap_and_a_smaller_batch_fits_fresh_or_forked(run):
+@pytest.mark.long
+def test_a_fork_gives_the_answers_of_a_fresh_process(run):
     def answers(results):
         return {name: (r.outcome, r.verdict, r.metrics.xla_compiles) for name, r in results.items()}
 
-    results = run("transpose_conv_oom", "fresh")
-    assert answers(run("transpose_conv_oom", "fork")) == answers(results)
+    assert answers(run("transpose_conv_oom", "fork")) == answers(run("transpose_conv_oom", "fresh"))
+
+
+def test_transpose_conv_runs_out_under_the_cap_and_a_smaller_batch_fits(run):
+    results = run("transpose_conv_oom")
     oom = results["batch_4"]
     assert (oom.outcome, oom.oom_source, oom.verdict, oom.phase) == (
         "oom",
