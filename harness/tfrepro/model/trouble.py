@@ -292,7 +292,7 @@ def from_to(old: Sequence[Extent], new: Sequence[Extent]) -> str:
 
 
 def times(ratio: float) -> str:
-    return f"{ratio:.2f}" if ratio < 10 else f"{ratio:.1f}" if ratio < 100 else f"{ratio:.0f}"
+    return f"{ratio:.2f}" if ratio < 9.995 else f"{ratio:.1f}" if ratio < 99.95 else f"{ratio:.0f}"
 
 
 def figure(value: float | None) -> str:

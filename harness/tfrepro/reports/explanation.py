@@ -7,6 +7,7 @@ from tfrepro.model import Culprit, Explanation, Suspect, Topic, Value, figure
 from tfrepro.reports.text import count
 
 MOST_NAMED = 3
+LARGE_SHARE = 0.2  # of a slowdown, from which a kind of work is named beside the foremost
 _NAMES = {
     Culprit.INPUT: "the input pipeline",
     Culprit.TRACING: "tracing",
@@ -67,17 +68,7 @@ def cause(found: Explanation) -> str:
 def where(found: Explanation) -> str:
     first, *others = found.suspects
     if found.topic is Topic.TIME:
-        alike = [s for s in found.suspects if s.kind is first.kind and (s.share or 0) > 0]
-        alike = [s for s in alike if s.name == first.name or first.kind is Culprit.INPUT]
-        layers = _listed(s.layer for s in alike) if first.kind is Culprit.OP else ""
-        share = min(1.0, sum(s.share or 0 for s in alike))
-        if first.kind is Culprit.INPUT:
-            ops = _listed(s.name for s in alike)
-            return (
-                f"{_NAMES[first.kind]}{_at(*alike)}, {share:.0%} of the difference"
-                + f", with {ops}" * bool(ops)
-            )
-        return f"{name(first)}{f' in {layers}' * bool(layers)}{_at(*alike)}, {share:.0%} of the difference"
+        return _of_time(found)
     if found.topic in (Topic.MEMORY, Topic.LEAK):
         return _of_memory(found)
     if found.topic is Topic.FAILURE:
@@ -135,6 +126,23 @@ def table(found: Explanation) -> tuple[tuple[str, ...], tuple[tuple[str, ...], .
     return tuple(header[at] for at in kept), tuple(tuple(row[at] for at in kept) for row in rows)
 
 
+def _of_time(found: Explanation) -> str:
+    groups: dict[tuple[Culprit, str], list[Suspect]] = {}
+    for s in found.suspects:
+        if (s.share or 0) > 0:
+            groups.setdefault((s.kind, s.name * (s.kind is not Culprit.INPUT)), []).append(s)
+    parts: list[str] = []
+    for (kind, _), alike in groups.items():
+        share = min(1.0, sum(s.share or 0 for s in alike))
+        if share >= LARGE_SHARE or not parts:
+            layers = _listed(s.layer for s in alike if kind is Culprit.OP)
+            ops = _listed(s.name for s in alike if kind is Culprit.INPUT)
+            what = _NAMES[kind] if kind is Culprit.INPUT else name(alike[0]) + f" in {layers}" * bool(layers)
+            amount = f"{share:.0%}" + " of the difference" * (not parts)
+            parts.append(f"{what}{_at(*alike)}, {amount}" + f", with {ops}" * bool(ops))
+    return "; then ".join(parts[:MOST_NAMED]) or name(found.suspects[0])
+
+
 def _of_memory(found: Explanation) -> str:
     failing = next((s for s in found.suspects if s.kind in (Culprit.OP, Culprit.LINE)), None)
     holder = next((s for s in found.suspects if s.kind in _THINGS or s.kind is Culprit.NATIVE), None)
@@ -146,7 +154,9 @@ def _of_memory(found: Explanation) -> str:
     if holder and holder.kind is Culprit.NATIVE:
         parts.append("the leak is native: no tensor, array, graph or Python object accounts for most of it")
         if lesser := next((s for s in found.suspects if s.kind is Culprit.TENSORS), None):
-            parts.append(f"{name(replace(lesser, count=None))} made{_at(lesser)} pile up too")
+            parts.append(
+                f"{name(replace(lesser, count=None))}{' made' * bool(lesser.place)}{_at(lesser)} pile up too"
+            )
     elif holder:
         amount, made = (
             _mib((holder.new or 0) - (holder.old or 0)),

@@ -17,6 +17,7 @@ from tfrepro.model import (
     Explanation,
     Newest,
     Reduced,
+    Shift,
     Status,
     Triage,
     Value,
@@ -135,7 +136,12 @@ def _advice(steps: Mapping[str, Answer]) -> Iterator[str]:
         else:
             yield from switch.setup
         also = f" Also: {', '.join(other.name for other in others)}." * bool(others)
-        yield f"That is {switch.name}, which clears it in the original.{also}"
+        left = switches.found[0].against_old
+        if left and left.shift is Shift.SLOWER:
+            rest = f"{left.measure.words} is still {times(left.estimate)}x that of the old side"
+            yield f"That is {switch.name}. It helps in the original, but {rest}.{also}"
+        else:
+            yield f"That is {switch.name}, which clears it in the original.{also}"
     elif not upgrades:
         lead = "No workaround" if switches and switches.decided else "The workarounds are undecided"
         yield f"{lead}: {steps['workarounds'].headline.partition(': ')[2]}."
