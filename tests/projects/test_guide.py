@@ -62,6 +62,7 @@ def test_each_command_of_the_guide_works(tmp_path, wheel, in_project):
     assert "Verified" in said[-1]
 
 
+@pytest.mark.long
 def test_the_example_s_nox_session_checks_the_project_s_own_environment(wheel, in_project):
     nox = uv.find_uv_bin(), "tool", "run", "-c", REPOSITORY / "constraints.txt", "nox"
     done = in_project(*nox, "-s", "upgrade", TFREPRO_SOURCE=str(wheel))

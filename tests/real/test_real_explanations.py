@@ -181,6 +181,7 @@ def test_a_recompile_names_the_op_that_needs_a_constant(explained):
     assert found.suspects[1].detail.startswith("1, then 2")
 
 
+@pytest.mark.long
 def test_code_that_autograph_rewrote_survives_a_reduction(cli, tensorflow_python):
     source = """
         import tensorflow as tf

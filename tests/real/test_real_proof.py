@@ -7,6 +7,7 @@ import tfrepro
 pytestmark = pytest.mark.tensorflow
 
 
+@pytest.mark.long
 def test_doctor_proves_the_cpu(tmp_path, tensorflow_python):
     done = tfrepro.doctor(device="cpu", env=tensorflow_python, prove=True, out=tmp_path / "proof.md")
     said = {note.subject: note.text for note in done.notes}

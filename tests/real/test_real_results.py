@@ -33,6 +33,7 @@ SOURCE = """
 """
 
 
+@pytest.mark.long
 def test_results_that_are_never_printed_are_compared_and_bundled(cli, tmp_path, tensorflow_python):
     script = tmp_path / cli.write("train.py", SOURCE)
     done = tfrepro.check(
