@@ -205,7 +205,7 @@ def test_code_that_autograph_rewrote_survives_a_reduction(cli, tensorflow_python
     [pruned] = json.loads((cli.folder / "out/reduction.json").read_text())["drafts"][1]["files"].values()
     assert "never" not in pruned
     assert "starting" in pruned
-    assert cli("bundle", "out", "--no-verify").returncode == 3  # which says that it is not verified
+    assert cli("bundle", "out").returncode == 0
     [issue] = cli.folder.glob("out/bundle-*/issue.md")
     assert issue.read_text().startswith("# XLA cannot compile ScaleAndTranslate")
     assert not any(path in issue.read_text() for path in ("site-packages", "tfrepro-copy", cli.folder.name))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from tfrepro.investigations import work
 from tfrepro.model import Coverage, Criteria, Measure, Output, Question, Ratio, Record, Shift
-from tfrepro.trouble import results
+from tfrepro.trouble import failures, results
 from tfrepro.trouble.costs import FLOORS, Rule, is_net
 
 Records = Sequence[Record]
@@ -46,7 +46,7 @@ def _unseen(old: Records, new: Records, criteria: Criteria) -> Iterator[str]:
         yield f"--judge left out {listed(left)}"
     if criteria.asks(Question.TIME) and not work.equally_long(old, new):
         yield "the time after import was not judged, since the number of steps varies"
-    blind = [kind for kind in new[0].result.unmeasured if all(kind in r.result.unmeasured for r in new)]
+    blind = failures.unmeasured(new)
     if blind and criteria.asks(Question.FAILURES) and not without:
         yield f"it could not look for {listed(blind)}"
 

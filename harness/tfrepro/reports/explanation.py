@@ -47,7 +47,7 @@ def wording(found: Explanation) -> tuple[str, list[str], dict[str, Value]]:
         return f"undecided: the evidence points nowhere: {found.doubt}{at}", _code(found), {}
     place = next((suspect.place for suspect in found.suspects if suspect.place), found.place)
     facts: dict[str, Value] = {"cause": cause(found), **({"place": str(place)} if place else {})}
-    return f"where: {where(found)}", [*_code(found), *_method(found)], facts
+    return f"where: {where(found)}", [*_code(found), *_method(found), *advice(found)], facts
 
 
 def cause(found: Explanation) -> str:
@@ -180,14 +180,11 @@ def _method(found: Explanation) -> list[str]:
     if found.topic is Topic.TIME and found.compared:
         return [f"Times are for one step, over {count(found.compared, 'profiled step')} a side."]
     if found.topic is Topic.LEAK and found.compared:
-        return [f"Early and late are {count(found.compared, 'step')} apart.", *advice(found)]
+        return [f"Early and late are {count(found.compared, 'step')} apart."]
     if found.topic is Topic.RESULT:
         agreed = f" {count(found.compared, 'layer')} agreed before it." * bool(found.compared)
-        return [
-            f"The model was replayed, without training, on the first batch at {found.place}.{agreed}",
-            *advice(found),
-        ]
-    return advice(found)
+        return [f"The model was replayed, without training, on the first batch at {found.place}.{agreed}"]
+    return []
 
 
 def advice(found: Explanation) -> list[str]:

@@ -10,6 +10,7 @@ from tfrepro.model import (
     LEAST,
     Change,
     Failure,
+    Kind,
     Outcome,
     Rate,
     Record,
@@ -118,3 +119,10 @@ def _rose(before: Rate, after: Rate, alpha: float, alike: bool) -> bool:
 
     table = [[side.hits, side.attempts - side.hits] for side in (after, before)]
     return bool(stats.fisher_exact(table, alternative="greater").pvalue < alpha)
+
+
+def unmeasured(records: Sequence[Record]) -> list[Kind]:
+    """Return the kinds that none of these attempts could have seen."""
+    return [
+        kind for kind in records[0].result.unmeasured if all(kind in r.result.unmeasured for r in records)
+    ]

@@ -294,9 +294,7 @@ def _blind(records: Sequence[Record]) -> str:
     """Return a clause on the failures that no attempt could have seen."""
     if not any(record.evidence and record.evidence.build for record in records):
         return ""
-    kinds = [
-        kind for kind in records[0].result.unmeasured if all(kind in r.result.unmeasured for r in records)
-    ]
+    kinds = failures.unmeasured(records)
     longer = " (a leak shows only after a few seconds, or nine steps)" * (Kind.MEMORY_GROWTH in kinds)
     return f"; it could not look for {', '.join(kinds)}{longer}" if kinds else ""
 

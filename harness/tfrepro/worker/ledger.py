@@ -94,7 +94,10 @@ class Ledger(Inspection):
 
     def _gauges(self) -> dict[str, float]:
         resident = (memory.private_mib() or 0) * MIB - tracemalloc.get_tracemalloc_memory()
-        return {"resident": resident, "known": self._buffers.bytes + tracemalloc.get_traced_memory()[0]}
+        return {"resident": resident, "known": self._known()}
+
+    def _known(self) -> int:
+        return self._buffers.bytes + tracemalloc.get_traced_memory()[0]
 
     def _look(self) -> None:
         if any(self._has_risen(name, level) for name, level in self._gauges().items()):
@@ -177,7 +180,7 @@ class Ledger(Inspection):
             self._look_at_known()
 
     def _look_at_known(self) -> None:
-        if self._has_risen("known", self._buffers.bytes + tracemalloc.get_traced_memory()[0]):
+        if self._has_risen("known", self._known()):
             self._count()
 
     def _graph(self, outer: Any, graph: Any) -> None:
