@@ -102,7 +102,7 @@ def other(reduce, script, folder):
         raise Undecided("another reducer had the turn")
 
     keywords = {"out": folder, "device": "cpu"}
-    searches._search("shrink", (script,), keywords, lambda *_: searches._alone(search, private=True), {})
+    searches._search("shrink", (script,), keywords, lambda *_: searches._alone(search), {})
     return found
 
 

@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 import forking
+import isolating
 import reporting
 import stalling
 import starting
@@ -30,6 +31,7 @@ BENCHMARKS = {
     "step-loop": stepping.loop,
     "stall": stalling.measure,
     "startup": starting.measure,
+    "isolation": isolating.measure,
     "report": reporting.measure,
 }
 

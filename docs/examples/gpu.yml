@@ -38,4 +38,6 @@ jobs:
         uses: actions/upload-artifact@v4
         with:
           name: tfrepro-${{ matrix.backend }}
-          path: results/gpu
+          path: |
+            results/gpu
+            !results/gpu/sources

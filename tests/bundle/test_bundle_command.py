@@ -162,8 +162,9 @@ def test_the_shell_does_not_supply_what_the_script_lacks(tfrepro, cli, monkeypat
 def test_a_flaky_failure_gets_more_attempts(tfrepro, cli, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     source = "import os\nf = open(os.environ['TMPDIR'] + '/counter', 'a')\nf.write('x')\nassert f.tell() % 2"
-    tfrepro.run(cli.write("flaky.py", source), "--repeat", "2")
-    result = tfrepro.bundle()
+    counter = cli.write("counter", "")
+    tfrepro.run(cli.write("flaky.py", source), "--repeat", "2", "--writable", counter)
+    result = tfrepro.bundle("--writable", counter)
     assert result.code == 0, result.text
     assert "Rate: 1 of 2" in result.files["issue.md"]
     assert "in 1 of 2 attempts" in result.text

@@ -1,5 +1,3 @@
-import ast
-
 import pytest
 
 from support.attempts import case_of
@@ -12,7 +10,7 @@ HUB_TOKEN = "hf_" + "Ab1" * 12  # made up, and assembled so that no secret scann
 def scrubber(user="marguerite", host="lab-rig7.example.org", source=""):
     made = Scrubber()
     made.learn(users=[user], hosts=[host], homes=["/root" if user == "root" else f"/home/{user}"])
-    made.learn_from_source(ast.parse(source))
+    made.learn_from_source(source)
     return made
 
 
@@ -33,7 +31,7 @@ def scrubber(user="marguerite", host="lab-rig7.example.org", source=""):
         ('Authorization: Digest nonce="a", response="b"', "Authorization: Digest <redacted>"),
         ("password: a;b(c next", "password: <redacted> next"),
         ("Password=abc;Server=db", "Password=<redacted>;Server=db"),
-        ("https://hooks.slack.com/" + "services/T000/B000/abcdefgh", "https://hooks.slack.com/<redacted>"),
+        (f"https://hooks.example.org/T0/B0/{HUB_TOKEN[3:27]}", "https://hooks.example.org/T0/B0/<redacted>"),
         ("%2Fhome%2Fsomeone%2Fx %2Fdata%2Fmarguerite", "%2Fhome%2Fanonuser%2Fx %2Fdata%2Fanonuser"),
         (f"using {HUB_TOKEN}.", "using <redacted>."),
         ("Authorization: Bearer abc.def-12345", "Authorization: Bearer <redacted>"),

@@ -13,7 +13,7 @@ FAKE = "FAKEaaaa1111"
 
 def scrubbed(source):
     scrubber = Scrubber()
-    scrubber.learn_from_source(ast.parse(source))
+    scrubber.learn_from_source(source)
     return scrubber.source(source)
 
 

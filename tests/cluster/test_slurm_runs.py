@@ -202,7 +202,7 @@ def test_ctrl_c_cancels_the_jobs_which_jobs_bounds_and_secrets_stay_off_the_disk
     secret = ["--setenv", "HF_TOKEN=hunter2", "--", "--db-pass", "hunter2"]
     given = "os.environ['HF_TOKEN'] == __import__('sys').argv[2]"
     script = cli.write("work.py", WAITS + f"    assert {given} == '2retnuh'[::-1]\n")
-    process = launch(script, "--repeat", 3, "--jobs", 2, *secret)
+    process = launch(script, "--repeat", 3, "--jobs", 2, "--writable", ".", *secret)
     pids = [pid for _, pid, _ in starts(cli, 2)]
     assert len(cluster.jobs()) == 2
     files = [path for path in (cli.folder / "out").rglob("*") if path.is_file()]

@@ -16,7 +16,7 @@ CLEARINGS = {
 @pytest.mark.parametrize("clearing", CLEARINGS.values(), ids=CLEARINGS)
 def test_the_cause_and_the_remedy_are_named(cli, clearing):
     script = cli.write("s.py", f"import os, shutil\nfrom pathlib import Path\n{clearing}")
-    done = cli("run", script, "--env", sys.executable, "--device", "cpu", "--repeat", 2)
+    done = cli("run", script, "--env", sys.executable, "--device", "cpu")
     last = done.stderr.splitlines()[-1]
     assert done.returncode == 3
     assert "were deleted or moved while s ran" in last

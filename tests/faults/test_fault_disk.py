@@ -62,7 +62,7 @@ def test_a_disk_with_no_room_for_a_folder(cli, disk):
 )
 def test_a_disk_that_fills_during_an_attempt(cli, disk, processes, then):
     script = second_attempt(cli, f"fill('disk/ballast'); {then}")
-    line = complaint(cli.run(script, "--repeat", 3, out="disk/out"))
+    line = complaint(cli.run(script, "--repeat", 3, "--writable", ".", out="disk/out"))
     assert line.startswith("tfrepro: cannot write disk/out")
     assert line.endswith(FULL)
     assert not processes()
@@ -81,13 +81,12 @@ def test_a_report_on_a_full_disk_is_printed_and_spares_the_old_tables(cli, disk)
 
 
 def test_a_temporary_folder_that_fills_is_the_one_that_is_named(cli, disk):
-    cli.environ["TMPDIR"] = str(disk)
-    # What the attempt's own files free is taken too, as on a disk that others go on filling.
-    code = "[os.link(p, f'disk/{p.name}') for p in __import__('pathlib').Path().glob('disk/*/job.json')]"
-    done = cli.run(second_attempt(cli, f"{code}; fill('disk/ballast')"), "--repeat", 3)
-    line = complaint(done)
-    assert str(disk) in line
-    assert FULL in line
+    cli.environ |= {"TMPDIR": str(disk), "PYTHONDONTWRITEBYTECODE": "1"}  # bytecode alone would fill it
+    code = "fill('disk/ballast'); open('disk/model', 'wb', buffering=0).write(b'weights')"
+    done = cli.run(second_attempt(cli, code), "--repeat", 3, "--writable", ".")
+    second = cli.records()[1].result
+    assert (done.returncode, second.obstructed) == (3, True)
+    assert f"{disk} is full" in second.summary
     (disk / "ballast").unlink()
     assert_resumes(cli, "out", 3)
 
@@ -101,7 +100,7 @@ def test_a_temporary_folder_that_fills_is_the_one_that_is_named(cli, disk):
     ids=["exception", "abort"],
 )
 def test_a_workload_that_dies_of_a_full_disk_gets_no_verdict(cli, code):
-    assert cli.run(second_attempt(cli, code), "--repeat", 2).returncode == 3
+    assert cli.run(second_attempt(cli, code), "--repeat", 2, "--writable", ".").returncode == 3
     row = cli.rows()[1]
     assert (row["outcome"], row["verdict"]) == ("skipped", "not_run")
     assert FULL in row["summary"]
@@ -116,7 +115,9 @@ def test_a_full_disk_that_the_workload_got_over_excuses_no_later_failure(cli):
 
 def test_a_limit_on_file_size_which_needs_no_privilege(cli, processes):
     script = second_attempt(cli, "print('x' * 300_000); time.sleep(600)")
-    harness = cli.start("run", script, "--env", sys.executable, "--device=cpu", "--out=out", "--repeat=3")
+    harness = cli.start(
+        "run", script, "--env", sys.executable, "--device=cpu", "--out=out", "--repeat=3", "--writable=."
+    )
     resource.prlimit(harness.pid, resource.RLIMIT_FSIZE, (200_000, 200_000))
     output = harness.communicate(timeout=120)
     assert "File too large" in complaint(subprocess.CompletedProcess([], harness.returncode, *output))

@@ -48,7 +48,16 @@ def test_no_kill_loses_or_doubles_an_attempt_or_leaves_a_process(cli, processes,
     top, symptom = "import os, time\nimport tensorflow", 'outcomes = ["error", "hang"]'
     script = cli.repro("sample.py", WORKLOAD, params=f"hang={hang}", top=top, symptom=symptom)
     command = ["run", script, "--env", sys.executable, "--device", "cpu", "--out", "out", "--resume"]
-    command += ["--jobs", jobs, "--start", start, "--stall", 3 if hang else 60]
+    command += [
+        "--jobs",
+        jobs,
+        "--start",
+        start,
+        "--stall",
+        3 if hang else 60,
+        "--writable",
+        cli.write("started", ""),
+    ]
     kills, rounds, kept = 0, 1, {}
     while kills < KILLS_A_RUN:
         moment = chance.randint(1, ACTS_A_ROUND), chance.choice([0, chance.uniform(0, 0.2)])

@@ -17,7 +17,10 @@ WAITS = """
 
 def test_of_runs_that_start_together_one_goes_on(cli, processes):
     command = ["run", cli.write("waits.py", WAITS), "--env", sys.executable, "--device=cpu", "--out=out"]
-    rivals = [cli.start(*command, "--repeat=2", "--stall=300", *more) for more in ([], [], ["--resume"])]
+    rivals = [
+        cli.start(*command, "--repeat=2", "--stall=300", "--writable=.", *more)
+        for more in ([], [], ["--resume"])
+    ]
     eventually(lambda: sum(rival.poll() is None for rival in rivals) == 1)
     (cli.folder / "go").touch()
     errors = [rival.communicate(timeout=120)[1] for rival in rivals]

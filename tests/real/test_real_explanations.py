@@ -202,7 +202,8 @@ def test_code_that_autograph_rewrote_survives_a_reduction(cli, tensorflow_python
     text = (cli.folder / "out/smallest.py").read_text()
     assert "lanczos3" in text
     assert "print" not in text
-    [pruned] = json.loads((cli.folder / "out/reduction.json").read_text())["drafts"][1]["files"].values()
+    state = json.loads((cli.folder / "out/sources/reduction.json").read_text())
+    [pruned] = state["drafts"][1]["files"].values()
     assert "never" not in pruned
     assert "starting" in pruned
     assert cli("bundle", "out").returncode == 0

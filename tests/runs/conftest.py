@@ -13,4 +13,5 @@ def rig(request, cli, tmp_path):
         gpu = add()
         site = fake_tensorflow.install(tmp_path / "site")
         cli.environ = machine.environ(PYTHONPATH=site, FAKE_BUILD=request.param, COLUMNS="80")
+        cli.write("pyproject.toml", '[tool.tfrepro]\nwritable = ["machine"]')  # the stand-in driver's state
         yield types.SimpleNamespace(backend=request.param, gpu=gpu, add=add, machine=machine, site=site)

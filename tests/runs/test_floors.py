@@ -10,7 +10,8 @@ from support.cli import REPOSITORY
 PACKAGE = REPOSITORY / "harness/tfrepro"
 FLOORS = [
     ["model", "worker", "__version__"],
-    ["catalog", "environments", "devices"],
+    ["temporary"],
+    ["catalog", "environments", "devices", "scrubbing"],
     ["supervisor", "diagnosis", "store"],
     ["runner"],
     ["trouble"],

@@ -63,7 +63,9 @@ def test_two_gpus_run_side_by_side_each_pinned_whatever_the_script_asks(cli, rig
         + "open(gpus.current().uuid, 'w')\n"
         + "while sum(name.startswith('GPU-') for name in os.listdir()) < 2: time.sleep(0.1)"
     )
-    done = cli.run(cli.write("meet.py", meet), "--device", rig.backend, "--repeat", 2, "--timeout", 30)
+    done = cli.run(
+        cli.write("meet.py", meet), "--device", rig.backend, "--repeat", 2, "--timeout", 30, "--writable", "."
+    )
     assert done.returncode == 0
     assert {path.name for path in cli.folder.glob("GPU-*")} == {rig.gpu.uuid, second.uuid}
     assert {row["device"] for row in cli.rows()} == {f"{rig.backend}:0", f"{rig.backend}:1"}

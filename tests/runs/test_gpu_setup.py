@@ -73,7 +73,7 @@ if os.environ.get("NEW") and open("count", "a").write("x") and os.path.getsize("
 """
     script = cli.write("flaky.py", ON_GPU + flaky)
     sides = "--old", sys.executable, "--new-setenv", "NEW=1", "--device", "cuda"
-    done = cli("check", script, *sides, "--judge", "failures", "--max-repeat", 4)
+    done = cli("check", script, *sides, "--judge", "failures", "--max-repeat", 4, "--writable", ".")
     assert "CUDA_CACHE_PATH" not in done.stdout
     assert (done.returncode, "attempts failed, since a library" in " ".join(done.stdout.split())) == (3, True)
 

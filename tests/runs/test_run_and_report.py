@@ -135,7 +135,7 @@ def test_a_damaged_record_is_named_while_the_rest_opens_and_resume_replaces_it(c
 
 def test_a_script_edited_during_the_run_is_not_recorded_under_its_old_source(cli):
     script = cli.write("vain.py", "print('# edited', file=open(__file__, 'a'))")
-    assert cli.run(script, "--repeat", 2).returncode == 3
+    assert cli.run(script, "--repeat", 2, "--writable", ".").returncode == 3
     assert [row["outcome"] for row in cli.rows()] == ["ok", "skipped"]
 
 
@@ -146,7 +146,7 @@ def test_jobs_run_side_by_side_and_say_so(cli):
         while len(glob.glob("at*")) < 2:
             time.sleep(0.1)
     """
-    done = cli.run(cli.write("meet.py", meet), "--repeat", 2, "--jobs", 2, "--timeout", 30)
+    done = cli.run(cli.write("meet.py", meet), "--repeat", 2, "--jobs", 2, "--timeout", 30, "--writable", ".")
     assert [(row["outcome"], row["neighbours"]) for row in cli.rows()] == [("ok", "1")] * 2
     assert "disturbs their timings" in done.stdout
 
@@ -210,7 +210,7 @@ def test_a_reader_that_goes_away_does_not_end_the_run(cli):
 def test_a_source_that_is_edited_meanwhile_is_kept_as_it_ran_and_not_run_again(cli, edited):
     source = f"import parts\nopen({edited!r}, 'a').write('# edited')\n"
     cli.write("parts.py", "SIZE = 1\n")
-    assert cli.run(cli.write("train.py", source), "--repeat", 2).returncode == 3
+    assert cli.run(cli.write("train.py", source), "--repeat", 2, "--writable", ".").returncode == 3
     first, second = cli.records()
     assert (first.result.outcome, second.result.verdict) == ("ok", "not_run")
     assert "changed or removed after the run began" in second.result.summary

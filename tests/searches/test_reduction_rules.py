@@ -20,54 +20,11 @@ def allows(source, old, new, waits=""):
     return Guard(trees(source), waits).allows(trees(source.replace(old, new)))
 
 
-CLEANS = """
-    import os, shutil, subprocess
-    from pathlib import Path
-    base = "/data"
-    def clean(folder):
-        shutil.rmtree(folder)
-    work = os.path.join(base, "tmp")
-    clean(work)
-    target = Path(base) / "out.txt"
-    target.write_text(str(len(base)))
-    if os.environ.get("WIPE"):
-        os.remove(base)
-    subprocess.run(["rm", "-r", work + "/x"])
-    print(open(base + "/in").read())
-"""
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "allowed"),
-    [
-        ('os.path.join(base, "tmp")', "base", False),
-        ('os.path.join(base, "tmp")', "os.path.join(base)", False),
-        ("clean(work)", "clean(base)", False),
-        ('Path(base) / "out.txt"', "Path(base)", False),
-        ('if os.environ.get("WIPE"):\n    os', "os", False),
-        (' + "/x"', "", False),
-        ("import os, shutil", "import os", False),
-        ("target.write_text(str(len(base)))", "", True),
-        ('subprocess.run(["rm", "-r", work + "/x"])', "", True),
-        (' + "/in"', "", True),
-    ],
-)
-def test_a_call_that_deletes_or_writes_may_go_but_not_change(old, new, allowed):
-    assert allows(CLEANS, old, new) is allowed
-
-
-def test_what_keeps_a_deletion_from_happening_stays():
-    source = """
-        import os, sys
-        def clean(name):
-            if name.endswith(".ckpt"):
-                return
-            os.remove(name)
-        if "--clean" in sys.argv:
-            clean("a.tmp")
-    """
-    assert not allows(source, "return", "pass")
-    assert not allows(source, 'if "--clean" in sys.argv:\n    clean', "clean")
+def test_a_signal_may_go_but_its_target_may_not_change():
+    source = "import os\npid = os.fork() or 7\nos.kill(pid, 9)\n"
+    assert allows(source, "os.kill(pid, 9)", "")
+    assert not allows(source, "kill(pid", "kill(0")
+    assert not allows(source, "os.fork() or 7", "7")
 
 
 LOOPS = """

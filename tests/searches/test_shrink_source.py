@@ -4,9 +4,7 @@ import json
 import signal
 import subprocess
 import sys
-import tempfile
 import textwrap
-from pathlib import Path
 
 import pytest
 
@@ -247,71 +245,29 @@ def test_a_cost_is_followed(cli):
     assert "BROKEN" in text
 
 
-def test_trials_touch_no_file_of_the_users(cli, tmp_path_factory):
-    outside = tmp_path_factory.mktemp("outside")
-    (outside / "precious.txt").write_text("keep")
+def test_the_answer_names_the_files_that_it_reads_even_if_it_deletes_them(cli):
     cli.write("data/rows.txt", "1\nx\n")
-    cli.write("settings.txt", str(cli.folder / "data/log.txt"))
-    body = f"""
+    body = """
         import os
-        import shutil
-
-        def clean(folder):
-            os.makedirs(folder, exist_ok=True)
-            shutil.rmtree(folder)
-            return 1
-
-        scratch = os.path.join({str(outside)!r}, "scratch")
-        ready = clean(scratch)
-        if ready == 2:
-            shutil.rmtree({str(outside)!r})
-        with open(open("settings.txt").read(), "w") as log:
-            log.write("overwritten")
         rows = open("data/rows.txt").read().split()
         os.remove("data/rows.txt")
-        print([int(row) * ready for row in rows])
+        print([int(row) for row in rows])
     """
-    cli.write("job.py", textwrap.dedent(body))
+    cli.write("job.py", body)
     before = files(cli.folder)
     assert "data/rows.txt" in shrink(cli, "job.py")
     assert files(cli.folder) == before
-    assert files(outside) == {"precious.txt": b"keep"}
     assert tfrepro.load(cli.folder / "out").answer.conclusion.reads == ("data/rows.txt",)
 
 
-def test_folders_that_it_names_are_copied_too(cli, tmp_path_factory):
-    outside = tmp_path_factory.mktemp("outside")
-    (outside / "best.ckpt").write_text("trained")
-    (outside / "stale.tmp").mkdir()
-    cli.write("log.txt", "kept")
-    body = f"""
-        import os, subprocess
-        subprocess.run("echo ran >> ../log.txt", shell=True)
-        for name in sorted(os.listdir({str(outside)!r})):
-            if not name.endswith(".tmp"):
-                continue
-            os.remove(os.path.join({str(outside)!r}, name))
+def test_an_error_about_a_file_is_not_moved_to_another_file(cli):
+    cli.write("runs/stale.tmp/part", "")
+    body = """
+        import os
+        for name in os.listdir("runs"):
+            os.remove(os.path.join("runs", name))
     """
-    cli.write("project/job.py", body)
-    home, cli.folder = cli.folder, cli.folder / "project"
-    assert "continue" in shrink(cli, "job.py")
-    assert files(outside) == {"best.ckpt": b"trained"}
-    assert (home / "log.txt").read_text() == "kept"
-
-
-def test_nor_does_verifying_the_report_overwrite_one(cli):
-    with tempfile.TemporaryDirectory() as outside:  # pytest's have the user's name, which a report loses
-        (log := Path(outside, "log.txt")).write_text("kept")
-        shrink(cli, cli.write("job.py", f"with open({str(log)!r}, 'w') as log:\n    log.write(b'bytes')\n"))
-        assert cli("bundle", "out").returncode == 0
-        assert log.read_text() == "kept"
-
-
-def test_a_file_that_no_copy_has_is_not_changed_by_a_trial(cli, tmp_path_factory):
-    cli.environ["LOG"] = str(log := tmp_path_factory.mktemp("outside") / "log.txt")
-    source = "import os\nwith open(os.environ['LOG'], 'w') as log:\n    log.write('whole')\nint('x')\n"
-    assert f"and not this: {log}" in " ".join(shrink(cli, cli.write("job.py", source), code=4).split())
-    assert log.read_text() == "whole"
+    assert "listdir" in shrink(cli, cli.write("job.py", body))
 
 
 @pytest.mark.parametrize(

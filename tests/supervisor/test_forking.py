@@ -70,7 +70,7 @@ def test_each_set_of_variables_has_its_template_and_each_fork_its_random_numbers
     tables = '[tool.tfrepro.variants.knob]\nvariables = { KNOB = "1" }\n'
     body = "print(tf.KNOB, numpy.random.rand(), file=open('seen', 'a'))\nstep()"
     repro = cli.repro("sample.py", body, tables=tables, top="import numpy\n" + TOP)
-    cli.run(repro, "--start", "fork", "--repeat", 2)
+    cli.run(repro, "--start", "fork", "--repeat", 2, "--writable", ".")
     knobs, numbers = zip(*map(str.split, (cli.folder / "seen").read_text().splitlines()), strict=True)
     assert (knobs, len(set(numbers)), imports(cli)) == (("None", "None", "1") * 2, 6, 2)
 

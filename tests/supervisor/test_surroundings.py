@@ -10,7 +10,7 @@ import pytest
 from support.attempts import CPU, HERE
 from tfrepro import catalog
 from tfrepro.model import CannotRunError, Case, Limits
-from tfrepro.supervisor import Template, process, supervise
+from tfrepro.supervisor import Surroundings, Template, process, supervise
 
 SCRIPT = "import json, os\nwith open('seen.json', 'w') as file: json.dump(dict(os.environ), file)"
 GIVEN = {"GIVEN": "1", "CHOSEN": "overridden"}
@@ -39,18 +39,23 @@ def test_the_workload_gets_the_given_folder_and_variables(
         request.getfixturevalue("portable_here")
     (tmp_path / "work").mkdir()
     before = dict(os.environ)
-    given = {"directory": "work", "inherited": inherited}
+    given = Surroundings("work", inherited)
     with contextlib.ExitStack() as stack:
         template = None
         if start == "fork":
             template = Template(
-                case, ["tensorflow"], cold_caches=True, patience_s=60, cancel=threading.Event(), **given
+                case,
+                ["tensorflow"],
+                cold_caches=True,
+                patience_s=60,
+                cancel=threading.Event(),
+                surroundings=contextlib.nullcontext(given),
             )
             stack.callback(template.close)
-        seen = supervise(case, LIMITS, tmp_path, template=template, **given)
+        seen = supervise(case, LIMITS, tmp_path, template=template, surroundings=given)
 
     variables = json.loads((tmp_path / "work/seen.json").read_text())
-    assert (seen.evidence.exit_status, seen.evidence.created) == (0, ("seen.json",))
+    assert seen.evidence.exit_status == 0
     assert variables["CHOSEN"] == "by the user"
     assert ("OF_THE_CALLER" in variables, "PATH" in variables) == (inherited is None,) * 2
     assert ("GIVEN" in variables) == bool(inherited)
@@ -59,12 +64,15 @@ def test_the_workload_gets_the_given_folder_and_variables(
 
 def test_a_missing_working_folder_is_named(case, tmp_path):
     with pytest.raises(CannotRunError, match=r"cannot start the workload.*gone"):
-        supervise(case, LIMITS, tmp_path, directory=str(tmp_path / "gone"))
+        supervise(case, LIMITS, tmp_path, surroundings=Surroundings(str(tmp_path / "gone")))
 
 
 def test_an_attempt_withdrawn_at_its_very_start_is_ended_by_its_keeper(case, tmp_path):
     (tmp_path / "script.py").write_text("import time; time.sleep(600)")
-    with process.prepare(case, str(tmp_path), None, cold_caches=True) as launch, process.Pipes() as pipes:
+    with (
+        process.prepare(case, Surroundings(str(tmp_path)), cold_caches=True) as launch,
+        process.Pipes() as pipes,
+    ):
         process.write_job(case, pipes, launch.scratch)
         started = process.FreshProcess(launch, pipes)
         started.end()

@@ -38,10 +38,15 @@ class Cli:
     def __init__(self, folder):
         self.folder = folder
         self.environ = os.environ | TERMINAL
+        self.launcher = []  # a command that the command is run by
 
     def __call__(self, *args, timeout=500):
         command = self._command(args)
-        if self.forks and (done := PRELOADED.run(command, self.folder, self.environ, timeout)):
+        if (
+            self.forks
+            and not self.launcher
+            and (done := PRELOADED.run(command, self.folder, self.environ, timeout))
+        ):
             return done
         return subprocess.run(command, **self._settings(), capture_output=True, timeout=timeout)
 
@@ -83,7 +88,7 @@ class Cli:
         return list(store.load(self.folder / out).records)
 
     def _command(self, args):
-        return [sys.executable, "-m", "tfrepro", *map(str, args)]
+        return [*self.launcher, sys.executable, "-m", "tfrepro", *map(str, args)]
 
     def _settings(self):
         return {"cwd": self.folder, "env": self.environ, "text": True, "stdin": subprocess.DEVNULL}

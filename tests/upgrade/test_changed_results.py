@@ -67,7 +67,9 @@ def test_a_script_that_prints_random_numbers_passes(tfrepro, cli, bare):
         open(f"ran-{os.getpid()}", "w").close()
         print("score", random.gauss(5, 1), "of", 100)
     """
-    result = tfrepro("check", cli.write("luck.py", source), "--old", bare, "--new", bare, *GATE)
+    result = tfrepro(
+        "check", cli.write("luck.py", source), "--writable", ".", "--old", bare, "--new", bare, *GATE
+    )
     assert result.code == 0
     assert "Covered: 2 values (chance moves 1," in result.out
 

@@ -98,7 +98,9 @@ assert not (NEW and os.path.getsize("count") == 2)
 
 
 def test_a_flaky_failure_is_sampled_to_the_cap_which_can_be_raised(tfrepro, cli, sides, tmp_path):
-    result = tfrepro("check", cli.write("train.py", IS_NEW + FLAKY), *sides, *LOOSE, "--max-repeat", 4)
+    result = tfrepro(
+        "check", cli.write("train.py", IS_NEW + FLAKY), *sides, *LOOSE, "--writable", ".", "--max-repeat", 4
+    )
     assert result.code == 4
     assert "new 1 of 4 (1% to 81%)" in result.out
     assert "--resume --max-repeat 8" in result.out
@@ -123,7 +125,7 @@ assert not NEW
 
 
 def test_an_interrupted_check_resumes(tfrepro, cli, sides, tmp_path):
-    process = cli.start("check", cli.write("train.py", IS_NEW + WAITS), *sides, *LOOSE)
+    process = cli.start("check", cli.write("train.py", IS_NEW + WAITS), *sides, *LOOSE, "--writable", ".")
     eventually((tmp_path / "waiting").exists)
     process.send_signal(signal.SIGINT)
     out, _ = process.communicate(timeout=60)

@@ -37,7 +37,7 @@ def test_only_one_side_runs_at_a_time_and_waiting_is_no_hang(cli, tmp_path):
             os.write(fd, f"{os.getpid()} {n}\\n".encode())
             step()
     """
-    done = cli("check", cli.repro("r.py", body), *CHECK)
+    done = cli("check", cli.repro("r.py", body), *CHECK, "--writable", ".")
     assert (done.returncode, "with 2 rounds in turns" in " ".join(done.stdout.split())) == (0, True)
     assert sorted(r.repeat for r in cli.records() if r.partner and r.evidence.turns) == [4, 4, 5, 5]
     lines = [line.split() for line in (tmp_path / "order.txt").read_text().splitlines()]
@@ -62,7 +62,7 @@ def test_sides_that_cannot_run_at_once_go_back_to_whole_attempts(cli):
             time.sleep(0.005)
             step()
     """
-    done = cli("check", cli.repro("r.py", body), *CHECK, "--repeat", 8, "--max-repeat", 8)
+    done = cli("check", cli.repro("r.py", body), *CHECK, "--writable", ".", "--repeat", 8, "--max-repeat", 8)
     assert done.returncode == 0, done.stdout
     assert "made each other fail" in " ".join(done.stdout.split())
     assert not any(record.partner for record in cli.records() if record.repeat == 8)

@@ -85,7 +85,7 @@ def test_a_baseline_from_before_loops_were_seen_still_compares():
     assert (case.change, "steps were not compared" in case.notes[0]) == ("unchanged", True)
 
 
-def test_a_failure_that_a_checkpoint_hides_yields_no_workaround(cli):
+def test_a_failure_that_a_writable_checkpoint_hides_yields_no_workaround(cli):
     cli.write(
         "tensorflow.py", "from unittest.mock import MagicMock\n__version__ = '2.22.0'\nconfig = MagicMock()"
     )
@@ -96,7 +96,6 @@ def test_a_failure_that_a_checkpoint_hides_yields_no_workaround(cli):
             open("model.done", "w")
     """
     options = "--env", sys.executable, "--device", "cpu", "--out", "out"
-    done = cli("workarounds", cli.write("resumes.py", script), *options)
+    done = cli("workarounds", cli.write("resumes.py", script), *options, "--writable", ".")
     assert done.returncode == 4
     assert "no longer has it" in done.stdout
-    assert ("model.done",) in [record.evidence.created for record in cli.records()]

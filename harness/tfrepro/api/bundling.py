@@ -1,15 +1,15 @@
 """`bundle`."""
 
-import tempfile
+import os
 from dataclasses import replace
 from pathlib import Path
 
-from tfrepro import store
+from tfrepro import runner, store, temporary
 from tfrepro.api.keywords import Text, Texts, text, texts
 from tfrepro.api.results import BundleResult
 from tfrepro.api.runs import listening
 from tfrepro.investigations import stored, verify
-from tfrepro.model import Rerun, Verification
+from tfrepro.model import Rerun, Verification, unprotected
 from tfrepro.model.bounds import MOST_ATTEMPTS, require_count
 
 
@@ -21,6 +21,8 @@ def bundle(
     repeat: int | None = None,
     include: Texts | None = None,
     no_verify: bool = False,
+    writable: Texts | None = None,
+    unconfined: bool = False,
     progress: bool = False,
 ) -> BundleResult:
     """Turn a stored trouble into a report for upstream, and verify it by running its script.
@@ -31,21 +33,28 @@ def bundle(
 
     require_count("--repeat", repeat, MOST_ATTEMPTS)
     folder = Path(text(folder, "folder"))
+    paths = tuple(os.path.abspath(path) for path in runner.writable_paths(texts(writable, "writable")))
+    access = runner.Access(writable=paths, unconfined=unconfined)
     chosen = stored.choose(folder, case)
     draft = Bundle(folder, chosen, texts(include, "include"))
     with (
         reserve(Path(text(out, "out")) if out else None, folder / draft.name, draft.scrubbed) as destination,
-        tempfile.TemporaryDirectory(prefix="tfrepro-bundle-") as scratch,
+        temporary.folder() as scratch,
     ):
         found = Verification(Rerun.NOT_RUN, "--no-verify was given")
         if not no_verify:
-            with store.Store(Path(scratch)) as opened, listening(progress, not chosen.signature) as listener:
+            with store.Store(scratch) as opened, listening(progress, not chosen.signature) as listener:
                 expected = replace(chosen, trouble=draft.troubled.trouble)
-                found = verify.verify(expected, draft.export, draft.scrubbed, opened, listener, repeat)
-        destination.write(draft.files(found, Path(scratch)))
+                found = verify.verify(
+                    expected, draft.export, draft.scrubbed, opened, listener, access, repeat
+                )
+        destination.write(draft.files(found, scratch))
     notes = [f"{chosen.witness.case.label}: {chosen.trouble}", *draft.export.caveats]
     notes += [f"With the result of {answer.command}: {answer.headline}" for answer in chosen.answers]
     notes += [f"Without the result of {command}: {why}." for command, why in chosen.mismatched]
+    for isolation in {record.isolation for record in found.records}:
+        if gap := unprotected(isolation):
+            notes.append(gap)
     if (size := destination.archive.stat().st_size) > ATTACHMENT_BYTES:
         notes.append(f"The zip is {size / 1e6:.0f} MB, and GitHub takes 25 MB: drop some logs from it.")
     return BundleResult(

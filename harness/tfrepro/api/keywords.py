@@ -37,6 +37,8 @@ class Keywords(TypedDict, total=False):
     host_memory: str
     repeat: int
     warm_caches: bool
+    writable: Texts
+    unconfined: bool
     out: Text
     resume: bool
     progress: bool  # show live progress on standard error

@@ -62,6 +62,11 @@ def run(*targets: Text, **keywords: Unpack[RunKeywords]) -> RunResult:
         for obstacle in filter(None, dict.fromkeys(job.obstacle for job in cases)):
             opened.listener.notice(obstacle)
         jobs = opened.plan(cases)
+        if any(not job.access.in_place for job in jobs):
+            opened.listener.notice(
+                "With repeats or several sides, each attempt has files of its own. "
+                "What it writes is kept only under a --writable PATH."
+            )
         if options.start is Start.FORK:  # load pandas while the first template loads TensorFlow
             threading.Thread(target=importlib.import_module, args=["tfrepro.reports.files"]).start()
         if not cases:

@@ -30,6 +30,7 @@ from tfrepro.model import (
     SearchOptions,
     Start,
     UsageError,
+    isolation_notes,
     redact_urls,
 )
 from tfrepro.reports.answer import word
@@ -83,7 +84,7 @@ def shrink(
         if entry.script.report is None and not name:
             if not catalog.source_of(entry.workload).shrinks:
                 raise UsageError(f"{entry.script.name} is a saved model, which has no source to shrink")
-            return _alone(lambda found: reduce(found, Budget(seconds)), private=True)
+            return _alone(lambda found: reduce(found, Budget(seconds)))
         least = shrinking.floors(entry, name)
 
         def search(found: Investigation) -> Conclusion:
@@ -142,23 +143,18 @@ def triage(
     Raises UsageError, CannotRunError and Interrupted as `bisect` does.
     """
 
-    def plan(entry: catalog.Entry, _: runner.Side, own: SearchOptions) -> Work:
+    def plan(_entry: catalog.Entry, _: runner.Side, own: SearchOptions) -> Work:
         allowed = _budget(own, TRIAGE_BUDGET_S)
         for name in (name for name in own.include if not os.path.exists(name) and not keywords.get("resume")):
             raise UsageError(f"--include {name}: no such file or folder")
-        return lambda investigation, word: triaging.conduct(
-            replace(investigation, private=entry.script.report is None),
-            allowed,
-            word,
-            own.include,
-        )
+        return lambda investigation, word: triaging.conduct(investigation, allowed, word, own.include)
 
     own = {"old": old, "budget": budget, "include": texts(include, "include") or None}
     return _search("triage", target, keywords, plan, own, env=env, start=start)
 
 
-def _alone(search: Callable[[Investigation], Conclusion], *, private: bool = False) -> Work:
-    return lambda investigation, word: word(None, replace(investigation, private=private).conclude(search))
+def _alone(search: Callable[[Investigation], Conclusion]) -> Work:
+    return lambda investigation, word: word(None, investigation.conclude(search))
 
 
 def _budget(options: SearchOptions, default: float) -> Budget:
@@ -229,7 +225,9 @@ def _search(
         def worded(step: str | None, found: Search) -> Answer:
             return word(step or command, found, opened.store.load().manifest.options, public)
 
-        opened.store.save(store.ANSWER, search(investigation, worded))
+        answer = search(investigation, worded)
+        notes = isolation_notes(sampler.records.values())
+        opened.store.save(store.ANSWER, replace(answer, lines=(*answer.lines, *notes)))
 
     several = command in ("bisect", "triage") or old is not None
     return cast(

@@ -75,7 +75,8 @@ def doctor(
     code = ExitCode.COULD_NOT_RUN if any(note.status == "problem" for note in notes) else ExitCode.OK
     try:
         if file:
-            file.write_text(render(notes), encoding="utf-8")
+            with file.open("x", encoding="utf-8") as opened:  # the name may have been taken meanwhile
+                opened.write(render(notes))
     except OSError as error:
         unwritten = f"cannot write {file}: {error.strerror}"
         return DoctorResult(exit_code=ExitCode.COULD_NOT_RUN, notes=notes, unwritten=unwritten)

@@ -31,10 +31,11 @@ def conduct(investigation: Investigation, budget: Budget, word: Word, include: S
 
     if store.answered(opened.folder)[:1] == [opened.folder]:  # a resumed triage that has learned nothing new
         before = store.load_file(opened.folder, store.ANSWER, Answer)
-        made = before.conclusion if before.steps == tuple(steps) else None
+        made = before.conclusion if before.steps == opened.scrubbed_answer(answer(conclusion)).steps else None
         if isinstance(made, Triage) and made.verified and (opened.folder / made.bundle).is_dir():
             return answer(made)
     investigation.listener.notice("Making the report, and verifying it")
+    access = investigation.jobs()[0].access
     names = (BUNDLE + f"-{number}" * (number > 1) for number in itertools.count(1))
     name = next(name for name in names if not any(opened.folder.glob(f"{name}*")))
     for cases in dict.fromkeys([conclusion.cases, done.original]):
@@ -43,7 +44,13 @@ def conduct(investigation: Investigation, budget: Budget, word: Word, include: S
         conclusion = Triage(cases, conclusion.old_has_it)
         opened.save(store.ANSWER, answer(conclusion))  # which tells `bundle` the case
         try:
-            made_now = bundle(opened.folder, out=opened.folder / name, include=list(include))
+            made_now = bundle(
+                opened.folder,
+                out=opened.folder / name,
+                include=list(include),
+                writable=access.writable,
+                unconfined=access.unconfined,
+            )
         except TfreproError as error:
             conclusion = structs.replace(conclusion, verification=f"There is no report: {error}")
             continue

@@ -182,7 +182,7 @@ class ReproSource(Source):
 
 
 class ReducedSource(Source):
-    """A cut-down script. It exists only in its workload's `texts`, and runs in a private copy of its folder.
+    """A cut-down script. It exists only in its workload's `texts`, and among each attempt's own files.
 
     Its target is the kind of source that it was made from.
     """

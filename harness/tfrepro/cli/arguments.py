@@ -26,6 +26,10 @@ _ENV = (
     "a TensorFlow version, requirements, a requirements file, pyproject.toml, uv.lock, pylock.toml, "
     "an interpreter or virtual environment, `reported` or `default`"
 )
+_ACCESS = {
+    "--writable": many("PATH", "let attempts really write to this file or folder"),
+    "--unconfined": switch("run altered code even where the kernel cannot keep it from your files"),
+}
 # The options of a run, which pytest has too.
 OPTIONS: Flags = {
     "--variant": many("NAME", "only this variant"),
@@ -49,6 +53,7 @@ OPTIONS: Flags = {
         "help": "fork saves a repro on the CPU its import (the default in searches, but for bisect)",
     },
     "--warm-caches": switch("keep the GPU's autotune and kernel caches"),
+    **_ACCESS,
     "--out": flag("DIR", "a new folder for the results (default: results/DATE-TIME)"),
     "--resume": switch("finish the run in --out, or the latest under results/"),
 }
@@ -192,6 +197,7 @@ COMMANDS: dict[str, tuple[str, Flags]] = {
             "--repeat": flag("N", "the most attempts at verifying (default: as needed, up to 30)", type=int),
             "--include": _INCLUDE,
             "--no-verify": switch("do not run the exported script; exits 3"),
+            **_ACCESS,
         },
     ),
     "scan": (

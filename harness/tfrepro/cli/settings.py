@@ -23,16 +23,13 @@ NUMBERS = ("threshold", "memory-threshold", "tolerance")  # besides the flags th
 
 def under(command: str, given: dict[str, Any], folder: Path = Path()) -> dict[str, Any]:
     """Return a command's keywords, with the project's for those that were not given. Raises UsageError."""
-    if command not in TAKERS or (table := _table(folder / FILE)) is None:
+    if command not in (*TAKERS, "bundle") or (table := _table(folder / FILE)) is None:
         return given
-    own = {name: _checked(table.pop(name, {}), (name,)) for name in TAKERS}[command]
-    shared = {
-        key: value
-        for key, value in _checked(table, TAKERS).items()
-        if key in _flags(command) and (command in ("run", "check") or key.partition("-")[0] not in GATE)
-    }
+    own = {name: _checked(table.pop(name, {}), (name,)) for name in TAKERS}.get(command, {})
+    shared = {key: value for key, value in _checked(table, TAKERS).items() if _applies(key, command)}
     found = keywords({key.replace("-", "_"): value for key, value in (shared | own).items()})
-    found["targets"] = found.pop("workloads", [])
+    if command != "bundle":
+        found["targets"] = found.pop("workloads", [])
     given = {name: value for name, value in given.items() if name != "targets" or value}
     if named := _work(given):
         # The arguments are meant for the project's scripts, modules and commands, if it has any.
@@ -51,6 +48,13 @@ def under(command: str, given: dict[str, Any], folder: Path = Path()) -> dict[st
         names = ", ".join(name.strip("_").replace("_", "-").replace("targets", "workloads") for name in used)
         print(f"From [tool.tfrepro] in {FILE}: {names}", file=sys.stderr)
     return found | given
+
+
+def _applies(key: str, command: str) -> bool:
+    """Whether a key at the top of the table is meant for this command."""
+    if command == "bundle":  # its --repeat and --out mean something else
+        return key in ("writable", "unconfined")
+    return key in _flags(command) and (command in ("run", "check") or key.partition("-")[0] not in GATE)
 
 
 def _work(keywords: Mapping[str, Any]) -> set[tuple[str, str]]:

@@ -5,6 +5,7 @@ from tfrepro.devices.launch import (
     CACHE_VARIABLES,
     CONTROLLED_VARIABLES,
     GROWTH,
+    cache_folders,
     check_overrides,
     cpu_cap,
     launch_variables,

@@ -9,6 +9,7 @@ from tfrepro.devices.vendor import Absence, Discovery, dev, has_pci_gpu, sysfs
 from tfrepro.model import Device
 
 CACHE_VARIABLES: tuple[str, ...] = ("CUDA_CACHE_PATH",)
+CACHE_FOLDERS: tuple[str, ...] = (".nv",)
 WHEEL_FOLDERS = {
     "LD_LIBRARY_PATH": ("nvidia/*/lib",),
     "PATH": ("nvidia/cuda_nvcc/bin", "nvidia/cu[0-9]*/bin"),

@@ -62,6 +62,15 @@ def launch_variables(
     return variables
 
 
+def cache_folders(device: Device, variables: Mapping[str, str]) -> list[Path]:
+    """Return the folders of a device's autotune and kernel caches."""
+    if not device.is_gpu:
+        return []
+    vendor = VENDORS[device.backend]
+    chosen = [Path(variables[name]) for name in vendor.CACHE_VARIABLES if variables.get(name)]
+    return chosen + [Path.home() / folder for folder in vendor.CACHE_FOLDERS]
+
+
 def cpu_cap(memory_bytes: int) -> dict[str, str]:
     """The variables that limit TensorFlow's allocator on the CPU."""
     return dict(zip(_CPU_CAP, ("true", str(max(1, memory_bytes // MIB))), strict=True))

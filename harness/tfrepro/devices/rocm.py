@@ -19,6 +19,7 @@ CACHE_VARIABLES: tuple[str, ...] = (
     "AMD_COMGR_CACHE_DIR",
     "TF_XLA_HSACO_CACHE_DIR",
 )
+CACHE_FOLDERS: tuple[str, ...] = (".cache/miopen", ".config/miopen", ".cache/comgr")
 WHEEL_FOLDERS: dict[str, tuple[str, ...]] = {
     "LD_LIBRARY_PATH": ("_rocm_sdk_*/lib", "_rocm_sdk_core/lib/rocm_sysdeps/lib")
 }

@@ -45,6 +45,7 @@ class Vendor(Protocol):
     """One vendor's rules for choosing a GPU. Its module is safe for the harness, as it calls no driver."""
 
     CACHE_VARIABLES: tuple[str, ...]  # each names the folder of an autotune or kernel cache
+    CACHE_FOLDERS: tuple[str, ...]  # where those are otherwise, from the home folder
     WHEEL_FOLDERS: dict[str, tuple[str, ...]]  # search path variable -> globs under site-packages
 
     def rule_out(self) -> Absence | None:

@@ -1,6 +1,13 @@
 """Interpreters to run in: the user's own, or ones built with uv. docs/environments.md has the rules."""
 
-from tfrepro.environments.cache import CacheEntry, cache_entries, cache_root, prune_cache
+from tfrepro.environments.cache import (
+    CacheEntry,
+    cache_entries,
+    cache_root,
+    downloads_folder,
+    prune_cache,
+    prune_downloads,
+)
 from tfrepro.environments.index import Release, releases
 from tfrepro.environments.provider import provide, silent
 from tfrepro.environments.spec import (

@@ -67,6 +67,11 @@ def cache_root() -> Path:
     return Path(os.path.abspath(os.path.expanduser(chosen)))
 
 
+def downloads_folder() -> Path:
+    """Return where the files that isolated attempts have downloaded are kept."""
+    return cache_root() / "downloads"
+
+
 def load(path: Path, kind: type[T], secrets: Sequence[str] = ()) -> T | None:
     """Return what `save` wrote with the same `secrets`, or None if it is missing or damaged."""
     try:
@@ -154,7 +159,17 @@ def prune_cache(unused_for: datetime.timedelta) -> tuple[CacheEntry, ...]:
         with contextlib.suppress(FileNotFoundError):
             if _KEY.fullmatch(record.stem) and record.stat().st_mtime <= cutoff.timestamp():
                 record.unlink()
+    prune_downloads(unused_for)
     return tuple(removed)
+
+
+def prune_downloads(age: datetime.timedelta) -> None:
+    cutoff = (datetime.datetime.now(datetime.UTC) - age).timestamp()
+    for folder, _, names in os.walk(downloads_folder()):
+        for path in (Path(folder, name) for name in names):
+            with contextlib.suppress(OSError):  # another tfrepro was first, or the cache is read-only
+                if path.lstat().st_mtime <= cutoff:
+                    path.unlink()
 
 
 def _install(recipe: Recipe, base_python: str, venv: Path, lock: int) -> None:

@@ -4,12 +4,11 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from uv import find_uv_bin
 
+from tfrepro import temporary
 from tfrepro.environments.urls import redact
 from tfrepro.model import CannotRunError
 
@@ -74,8 +73,7 @@ def compile_lines(
     output: str = "pins.txt",
 ) -> str:
     """Return the pins for `python`, or else for `minor`, which need not be installed. Raises BuildError."""
-    with tempfile.TemporaryDirectory(prefix="tfrepro-") as temporary:
-        folder = Path(temporary)
+    with temporary.folder() as folder:
         arguments = ["--python", python or sys.executable, "--output-file", str(folder / output), *options]
         for option, extra in (("constraints", constraints), ("overrides", overrides)):
             if extra:

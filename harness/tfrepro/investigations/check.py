@@ -24,6 +24,7 @@ from tfrepro.model import (
     Record,
     Run,
     UsageError,
+    isolation_notes,
     package_changes,
 )
 from tfrepro.runner import Job, OpenRun
@@ -267,7 +268,8 @@ def releases(pairs: Sequence[Pair]) -> tuple[str, str]:
 
 def remarks(pairs: Sequence[Pair], *, apart: bool = False) -> list[str]:
     """How the environments came about, and what else differs between the sides."""
-    return list(dict.fromkeys(remark for pair in pairs for remark in _remarks(pair, apart)))
+    found = dict.fromkeys(remark for pair in pairs for remark in _remarks(pair, apart))
+    return [*found, *isolation_notes(record for pair in pairs for record in (*pair.old, *pair.new))]
 
 
 def _remarks(pair: Pair, apart: bool) -> Iterator[str]:

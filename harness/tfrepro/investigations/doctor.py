@@ -16,10 +16,12 @@ from tfrepro.model import (
     DoctorNote,
     Environment,
     Evidence,
+    Isolation,
     Kind,
     Record,
     Result,
     gpu_stack,
+    unprotected,
 )
 
 _RIGHT_BUILD = {
@@ -37,6 +39,7 @@ def examine(
 ) -> Iterator[DoctorNote]:
     inventory = devices.discover()
     yield from _devices(inventory, choices)
+    yield _isolation(runner.probe_isolation(inventory.devices[0]))
     wanted = [d for d in inventory.devices if not choices or any(_matches(r, d) for r in choices)]
     to_prove = (wanted if choices else wanted[1:] or wanted) if prove else []
     if prove and not choices and not wanted[1:]:
@@ -63,6 +66,17 @@ def examine(
         yield from _trials(environment, device, records)
         if device in to_prove:
             yield from proof.prove(environment, device, listener, records)
+
+
+def _isolation(isolation: Isolation) -> DoctorNote:
+    if isolation is Isolation.OVERLAY:
+        return DoctorNote("files", "ok", "each attempt gets overlays of its own")
+    if isolation is Isolation.LANDLOCK:
+        return DoctorNote(
+            "files", "ok", "each attempt gets a private copy, and Landlock refuses other writes"
+        )
+    advice = "shrink, triage and bundle need --unconfined here."
+    return DoctorNote("files", "warning", unprotected(isolation), advice)
 
 
 def _matches(choice: devices.DeviceChoice, device: Device) -> bool:

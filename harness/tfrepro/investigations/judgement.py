@@ -15,6 +15,7 @@ from tfrepro.model import (
     ChangedResult,
     Coverage,
     ExitCode,
+    Isolation,
     Kind,
     Occurrence,
     Outcome,
@@ -167,7 +168,8 @@ def _circumstances(old: Records, new: Records) -> Iterator[str]:
             yield f"{len(skipped)} of {name}'s attempts were skipped: {skipped[0].result.summary}"
         for why in {why: None for r in side if r.evidence for why in r.evidence.gpu.throttling}:
             yield f"the GPU was throttled in {name}: {why}"
-    created = {name: None for record in (*old, *new) if record.evidence for name in record.evidence.created}
+    in_place = [r.evidence for r in (*old, *new) if r.evidence and r.isolation is Isolation.NONE]
+    created = {name: None for evidence in in_place for name in evidence.created}
     if left := ", ".join(list(created)[:3]):
         yield f"it created {left} in the working folder; if it reads that back, later attempts did other work"
     if work.predates_loops(old, new):

@@ -2,13 +2,12 @@
 
 import contextlib
 import shlex
-import tempfile
 import time
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Self
 
+from tfrepro import temporary
 from tfrepro.catalog import Entry
 from tfrepro.diagnosis import OwnCode
 from tfrepro.model import (
@@ -76,16 +75,13 @@ class Investigation:
     trials: dict[str, Trial] = field(default_factory=dict)
     store: Store | None = None  # which holds the sampler's attempts
     listener: Listener = field(default_factory=Listener)
-    private: bool = False  # every attempt runs in a copy of its folder
     tag: str = ""  # tells its attempts from those of the workload that it was derived from
     _start: Case | None = None
     _tracker: Tracker | None = None
 
     def job(self, side: Side) -> Job:
         job = self.make(self.entry, side)
-        job = trackers.varied(
-            replace(job, private=self.private), f"{self.tag} {job.case.workload.tag}".strip()
-        )
+        job = trackers.varied(job, f"{self.tag} {job.case.workload.tag}".strip())
         self._start = self._start or job.case
         return job
 
@@ -146,8 +142,8 @@ def one_test(run: OpenRun, entry: Entry, bad: Side, good: Side | None) -> Entry:
     if len(tests) == 1:
         return tests[0]
     with (
-        tempfile.TemporaryDirectory(prefix="tfrepro-") as scratch,
-        Store(Path(scratch)) as store,
+        temporary.folder() as scratch,
+        Store(scratch) as store,
         contextlib.closing(Runner(store, run.listener)) as runner,
     ):
         for side in filter(None, (bad, good)):

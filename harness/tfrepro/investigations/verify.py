@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tfrepro import devices, environments
+from tfrepro import devices, environments, temporary
 from tfrepro.catalog import source_of
 from tfrepro.model import (
     CAP,
@@ -27,14 +27,13 @@ from tfrepro.model import (
     Record,
     Rerun,
     Shift,
-    SourceKind,
     TroubledCase,
     UsageError,
     Verification,
     Workload,
     from_to,
 )
-from tfrepro.runner import Job, Listener, Runner
+from tfrepro.runner import Access, Job, Listener, Runner, library_folders
 from tfrepro.store import Store
 from tfrepro.trouble import costs, failures, results
 from tfrepro.trouble.sampler import Sampler
@@ -54,13 +53,14 @@ def verify(
     scrubbed: Callable[[Record], Record],
     store: Store,
     listener: Listener,
+    access: Access,
     most: int | None = None,
 ) -> Verification:
     """Run the export until it shows the case's trouble. `store` takes the attempts.
 
     The script has lost its private details, so its failure is matched as `scrubbed`, on both sides.
     """
-    found = _Verifier(export, store, listener).run(case, scrubbed, most)
+    found = _Verifier(export, store, listener, access).run(case, scrubbed, most)
     libraries = case.witness.variables.get(_LIBRARIES)
     unstarted = any(_started(r) < _started(case.witness) for r in (*found.records, *found.old_records))
     if found.status is Rerun.SAME or not (libraries and unstarted) or _LIBRARIES in export.startup:
@@ -68,7 +68,7 @@ def verify(
     # On some machines neither Python nor CUDA loads without it. The report then says so.
     old = export.old and replace(export.old, startup={_LIBRARIES: libraries} | export.old.startup)
     export = replace(export, startup=export.startup | {_LIBRARIES: libraries}, old=old)
-    found = _Verifier(export, store, listener).run(case, scrubbed, most)
+    found = _Verifier(export, store, listener, access).run(case, scrubbed, most)
     return replace(found, detail=f"{found.detail}; to start at all, it was given {_LIBRARIES}={libraries}")
 
 
@@ -118,8 +118,9 @@ def confirm_result(sampler: Sampler, old: Job, new: Job, change: ChangedResult) 
 
 
 class _Verifier:
-    def __init__(self, export: Export, store: Store, listener: Listener) -> None:
+    def __init__(self, export: Export, store: Store, listener: Listener, access: Access) -> None:
         self._export, self._store, self._listener = export, store, listener
+        self._access = replace(access, without_variables=True)
         self._files: dict[str, dict[str, bytes]] = {}  # of each side, by its label
         self._warm = False
         self._made: list[Record] = []
@@ -156,8 +157,7 @@ class _Verifier:
         sha256 = hashlib.sha256(files[path]).hexdigest()
         workload = Workload(SCRIPT, path, sha256, variables=export.startup, symptom=original.symptom)
         case = replace(record.case, workload=workload, device=device, target=device.label)
-        cut = original.kind is SourceKind.REDUCED  # it must not overwrite what the original wrote
-        return Job(case, 1, record.limits, (device,), private=cut, guarded=cut)
+        return Job(case, 1, record.limits, (device,), access=self._access)
 
     def _require_environment(self, record: Record) -> None:
         then = record.case.environment
@@ -186,11 +186,10 @@ class _Verifier:
 
     def _placed(self, job: Job, stack: contextlib.ExitStack) -> Job:
         """Give a job a new working folder and home, so that it finds no checkpoints and no settings."""
-        name = stack.enter_context(
-            tempfile.TemporaryDirectory(prefix="tfrepro-verify-", ignore_cleanup_errors=True)
-        )
-        folder, home = Path(name, "work"), Path(name, "home")
+        scratch = stack.enter_context(temporary.folder())
+        folder, home = scratch / "work", scratch / "home"
         home.mkdir()
+        _link_downloads(home)
         for relative, data in self._files[job.case.environment.label].items():
             (folder / relative).parent.mkdir(parents=True, exist_ok=True)
             (folder / relative).write_bytes(data)
@@ -198,10 +197,26 @@ class _Verifier:
         # The interpreter may keep its packages in the real home.
         inherited |= {"HOME": str(home), "USERPROFILE": str(home), "PYTHONUSERBASE": site.getuserbase()}
         workload = replace(job.case.workload, path=str(folder / job.case.workload.path))
-        workload = replace(workload, root=str(folder)) if job.private else workload
         return replace(
             job, case=replace(job.case, workload=workload), directory=str(folder), inherited=inherited
         )
+
+
+def _link_downloads(home: Path) -> None:
+    """A maintainer's run would download its data sets and weights. This one has no network."""
+    temp = Path(tempfile.gettempdir())
+    users_folders = library_folders(os.environ, Path.home(), temp)
+    links = {}  # where each library will look, with the user's folder of that library
+    for library, usual in library_folders({}, home, temp).items():
+        if library in users_folders:
+            links[usual] = users_folders[library]
+    for name in ("datasets", "models"):
+        links[home / ".keras" / name] = Path(os.environ.get("KERAS_HOME") or Path.home() / ".keras", name)
+    for link, folder in links.items():
+        if link.is_relative_to(home) and os.path.isdir(folder):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(OSError):  # Windows lets few users make links
+                link.symlink_to(folder.absolute())
 
 
 def _started(record: Record) -> int:

@@ -142,7 +142,7 @@ class Evidence:
     host_limit_mib: float | None = None
     threads: tuple[ThreadStack, ...] = ()  # the few that matter; stacks.txt has all
     exit_reason: str = ""  # the message of a failing sys.exit(), or the line that called it
-    created: tuple[str, ...] = ()  # some of the names that appeared in the working folder meanwhile
+    created: tuple[str, ...] = ()  # files; of an attempt in place, only new names in the working folder
     survivors: tuple[int, ...] = ()  # processes that SIGKILL did not end
     notes: tuple[str, ...] = ()
     series: str | None = None  # that of the real loop; None if a release that saw fewer loops stored it
@@ -160,6 +160,11 @@ class Evidence:
     collected: bool = True  # false if pytest did not find it
     code: str = ""  # a digest of the project's modules that it imported, if those could be seen
     reads: tuple[str, ...] = ()  # some of the project's files that it read, relative to the root
+    changed: tuple[str, ...] = ()  # the user's files that it wrote to, in its own copy of them
+    deleted: tuple[str, ...] = ()  # likewise; a folder stands for all that it held
+    unlisted: int = 0  # the paths that those three lists leave out
+    refused: tuple[str, ...] = ()  # some of the paths that tfrepro kept it from writing to
+    linked: tuple[str, ...] = ()  # the folders that were too large for its copy, and so were listed as links
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,27 @@
 """A run: what was asked for, what was planned, and a record of each attempt so far."""
 
 import datetime
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tfrepro.model.errors import ExitCode
 from tfrepro.model.evidence import Evidence, Finding
 from tfrepro.model.setting import Case, Host, Limits
-from tfrepro.model.words import Backend, Kind, OomSource, Outcome, Phase, Size, Stage, Start, Verdict
+from tfrepro.model.words import (
+    Backend,
+    Isolation,
+    Kind,
+    OomSource,
+    Outcome,
+    Phase,
+    Size,
+    SourceKind,
+    Stage,
+    Start,
+    Verdict,
+    unprotected,
+)
 
 
 @dataclass(frozen=True)
@@ -67,6 +81,7 @@ class Record:
     start: Start = Start.FRESH
     fail_on: tuple[str, ...] = ()  # the kinds of finding that fail it; its run sets them
     partner: str = ""  # the key of the case that it took turns with
+    isolation: Isolation = Isolation.NONE
 
     @property
     def forbidden(self) -> list[Finding]:
@@ -98,6 +113,32 @@ class Record:
         return verdict is Verdict.OTHER_FAILURE or (workload.control and verdict is Verdict.REPRODUCED)
 
 
+def isolation_notes(records: Iterable[Record]) -> list[str]:
+    """Return what an answer must say about its attempts' files: what was left open, and what was refused."""
+    notes: list[str] = []
+    refused: dict[str, None] = {}
+    linked: dict[str, None] = {}
+    for record in records:
+        notes.append(unprotected(record.isolation))
+        linked |= dict.fromkeys(record.evidence.linked if record.evidence else ())
+        # Nobody should be urged to allow what a cut-down script has tried.
+        is_whole = record.case.workload.kind is not SourceKind.REDUCED
+        if record.evidence and is_whole and not record.result.obstructed:
+            refused |= dict.fromkeys(record.evidence.refused)
+    if paths := list(refused):
+        more = " and other paths" if len(paths) > 3 else ""
+        notes.append(
+            f"tfrepro refused writes to {', '.join(paths[:3])}{more}, and the work went on without them. "
+            "--writable PATH allows them."
+        )
+    if linked:
+        notes.append(
+            "These have too many files for the attempts' copy, and a walk from above skips them: "
+            f"{', '.join(list(linked)[:3])}."
+        )
+    return [note for note in dict.fromkeys(notes) if note]
+
+
 @dataclass(frozen=True)
 class RunOptions:
     """The options of `tfrepro run`, as they were typed."""
@@ -119,6 +160,8 @@ class RunOptions:
     repeat: int = 1
     jobs: int | None = None
     warm_caches: bool = False
+    writable: tuple[str, ...] = ()
+    unconfined: bool = False
     start: Start | None = None  # None is the command's own default
     executor: Literal["local", "slurm"] | None = None
     partition: str | None = None

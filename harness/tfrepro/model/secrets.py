@@ -6,7 +6,7 @@ import functools
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import msgspec
@@ -61,7 +61,8 @@ _SETTINGS = _words("""
 """)
 _NUMBER = r"[-+]?\d+([.,]\d+)*(e[-+]?\d+)?"
 _PLACEHOLDER = re.compile(
-    r"(?i:true|false|none|null)|\**|[{<\[].*|%[sdr(].*|%\w+%|\$([{(].*|[A-Z_][A-Z\d_]*|[a-z_]+)", re.DOTALL
+    r"(?i:true|false|none|null)|\**|\|[-+]?|[{<\[].*|%[sdr(].*|%\w+%|\$([{(].*|[A-Z_][A-Z\d_]*|[a-z_]+)",
+    re.DOTALL,
 )
 _TOKEN = "".join(f"(?<!(?<![a-z]){word}[_-])" for word in _SPECIAL) + "token"
 # A name that has these anywhere may hold a secret. With the second kind, a count or a flag does not.
@@ -143,7 +144,8 @@ def _is_password(name: str, noun: str, before: str, remote: bool, value: str) ->
     if remote:
         return bool(re.fullmatch(_FAIRLY_RANDOM, value))
     named = bool(before) or name.startswith("--") or name.isupper()
-    return noun == "pwd" or looks_made_up(value) or (named and not re.fullmatch(_NUMBER, value))
+    made_up = looks_made_up(value) and not value.endswith("Pass")  # as in AccumulateNV2RemovePass
+    return noun == "pwd" or made_up or (named and not re.fullmatch(_NUMBER, value))
 
 
 def _is_credential(noun: str, plural: bool, before: str, after: set[str], value: str) -> bool:
@@ -166,8 +168,8 @@ def fingerprint(name: str, value: str) -> str:
     return hashlib.scrypt(os.fsencode(value), salt=os.fsencode(name), n=2**14, r=8, p=1, dklen=4).hex()
 
 
-def redact_urls(text: str) -> str:
-    return _URL_CREDENTIALS.sub(REDACTED, text)
+def redact_logins(text: str) -> str:
+    return _URL_CREDENTIALS.sub(REDACTED, text) if "://" in text and "@" in text else text
 
 
 def url_passwords(text: str) -> Iterator[str]:
@@ -177,13 +179,6 @@ def url_passwords(text: str) -> Iterator[str]:
 
 def url_tokens(text: str) -> Iterator[str]:
     return filter(looks_drawn, _URL_CREDENTIALS.findall(text))
-
-
-def pattern_of(values: Iterable[str]) -> str:
-    """Matches each value, also where a line was cut in the middle of it."""
-    ordered = sorted(values, key=lambda value: (-len(value), value))
-    cut = [rf"{re.escape(value[:8])}\S{{0,{len(value) - 8}}}(?=\.\.\.)" for value in ordered if value[8:]]
-    return "|".join([*map(re.escape, ordered), *cut])
 
 
 def map_strings(change: Callable[[str], str], value: T) -> T:

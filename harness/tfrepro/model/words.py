@@ -112,6 +112,32 @@ class Start(StrEnum):
     FORK = "fork"  # from a process that has already imported TensorFlow
 
 
+class Isolation(StrEnum):
+    """What kept an attempt from the user's files."""
+
+    NONE = "none"  # it ran in place
+    OVERLAY = "overlay"
+    LANDLOCK = "landlock"  # a private copy, and the kernel refused writes outside it
+    LANDLOCK_ALONE = "landlock_alone"  # likewise, on a machine where tfrepro cannot watch system calls
+    COPY = "copy"  # a private copy, and nothing else
+
+
+def unprotected(isolation: Isolation) -> str:
+    """Return a sentence on what an isolation leaves open, if anything."""
+    if isolation is Isolation.COPY:
+        return (
+            "Attempts run in a copy of the project, which this system cannot confine them to. Not protected: "
+            "absolute paths, all outside the project, its environments and .git, and its data beyond "
+            "10,000 files or 512 MiB."
+        )
+    if isolation is Isolation.LANDLOCK_ALONE:
+        return (
+            "This system does not let tfrepro watch the attempts' system calls. Not protected: the modes and "
+            "times of files, /dev/shm, and before Linux 6.2 a file's length."
+        )
+    return ""
+
+
 class SourceKind(StrEnum):
     SCRIPT = "script"
     MODULE = "module"

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tfrepro.model.redaction import argument_fingerprints, redact_arguments
-from tfrepro.model.secrets import REDACTED, fingerprint, redact_urls
+from tfrepro.model.redaction import argument_fingerprints, redact_arguments, without_secrets
+from tfrepro.model.secrets import REDACTED, fingerprint, redact_logins
 from tfrepro.model.words import Backend, Kind, Outcome, Phase, Size, SourceKind
 
 Value = bool | int | float | str
@@ -164,7 +164,8 @@ class Workload:
     def stored(self) -> "Workload":
         """Without what is withheld, or is stored elsewhere. Its key stays the same."""
         args, params = self._stored_arguments()
-        return replace(self, args=args, params=params, variables=self.stored_variables, texts={})
+        public = replace(self, args=args, params=params, variables=self.stored_variables, texts={})
+        return replace(public, dependencies=tuple(map(without_secrets, self.dependencies)))
 
     @property
     def public(self) -> "Workload":
@@ -177,7 +178,7 @@ class Workload:
 
     @property
     def stored_variables(self) -> dict[str, str]:
-        return {n: REDACTED if n in self.withheld else redact_urls(v) for n, v in self.variables.items()}
+        return {n: REDACTED if n in self.withheld else redact_logins(v) for n, v in self.variables.items()}
 
     @property
     def label(self) -> str:

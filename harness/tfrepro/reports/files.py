@@ -8,13 +8,14 @@ from pathlib import Path
 import msgspec
 import pandas as pd
 
-from tfrepro.model import Answer, Comparison, Metrics, Record, Run, assignments
-from tfrepro.reports import coverage, html, junit, markdown
+from tfrepro.model import Answer, CannotRunError, Comparison, Metrics, Record, Run, UsageError, assignments
+from tfrepro.reports import coverage, html, junit, markdown, own_files
 from tfrepro.reports.comparison import to_markdown
 from tfrepro.reports.summary import Grid
 from tfrepro.reports.text import cell, plain
 from tfrepro.store import COMPARISON, replace_file, write_json, writing
 
+_COMPARISON_FILES = (COMPARISON, "comparison.md")
 _TEXT = [
     *("repro", "variant", "size", "params", "device", "environment", "tensorflow", "keras"),
     *("outcome", "findings", "verdict"),
@@ -31,7 +32,10 @@ COLUMNS = [*_TEXT, *_METRICS, "memory_cap_mib", "control", "unexpected", "repeat
 def write_tables(
     run: Run, folder: Path, comparison: Comparison | None = None, answer: Answer | None = None
 ) -> None:
-    """With a check's comparison, JUnit and HTML judge the upgrade rather than each attempt."""
+    """With a check's comparison, JUnit and HTML judge the upgrade rather than each attempt.
+
+    Raises CannotRunError, before it writes any, if a user's own file has the name of one.
+    """
     grid, table = Grid(run), frame(run.records)
     safe = table.assign(**{name: table[name].map(cell, na_action="ignore") for name in _TEXT + _MORE_TEXT})
     texts = {
@@ -40,6 +44,9 @@ def write_tables(
         "results.md": markdown.render(grid),
         "junit.xml": junit.render_check(comparison) if comparison else junit.render_run(run),
     }
+    names = [*texts, html.REPORT, *(_COMPARISON_FILES if comparison else ())]
+    if objection := own_files.objection(folder, names):
+        raise CannotRunError(f"{objection}; move that away, and run `tfrepro report {folder}`")
     with writing(folder):
         for name, text in texts.items():
             replace_file(folder / name, text.encode(errors="replace"))
@@ -50,7 +57,13 @@ def write_tables(
 
 
 def write_comparison(comparison: Comparison, folder: Path, *sides: tuple[Path, Run, str | None]) -> None:
-    """The page needs the old and the new side: each a run's folder, the run, and its environment."""
+    """The page needs the old and the new side: each a run's folder, the run, and its environment.
+
+    Raises UsageError, before it writes any, if a user's own file has the name of one.
+    """
+    names = (*_COMPARISON_FILES, html.REPORT) if sides else _COMPARISON_FILES
+    if objection := own_files.objection(folder, names):
+        raise UsageError(f"{objection}; choose another --out")
     data = {"headline": comparison.headline, "exit_code": comparison.exit_code}
     with writing(folder):
         write_json(folder / COMPARISON, data | msgspec.to_builtins(comparison))

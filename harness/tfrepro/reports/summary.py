@@ -7,7 +7,19 @@ from dataclasses import dataclass
 
 from tfrepro.catalog import source_of
 from tfrepro.diagnosis import spread
-from tfrepro.model import Outcome, Record, Run, Start, Verdict, Workload, assignments, figure, gpu_stack
+from tfrepro.model import (
+    Isolation,
+    Outcome,
+    Record,
+    Run,
+    Start,
+    Verdict,
+    Workload,
+    assignments,
+    figure,
+    gpu_stack,
+    isolation_notes,
+)
 from tfrepro.reports import coverage
 from tfrepro.reports.text import count, message
 
@@ -152,6 +164,17 @@ class Grid:
                 labels.setdefault(kinds, {})[record.case.workload.label] = None
         return [f"Not looked for in {_some(list(names))}: {kinds}." for kinds, names in labels.items()]
 
+    def _discarded(self) -> list[str]:
+        """Someone who has run a script expects its files to be there."""
+        written: dict[str, None] = {}
+        for record in self.run.records:
+            if record.evidence and record.isolation is not Isolation.NONE:
+                paths = (*record.evidence.created, *record.evidence.changed)
+                written |= {path: None for path in paths if not path.startswith(("/", "~"))}
+        if not written or self.run.manifest.command != "run":
+            return []
+        return [f"Each attempt had files of its own, so these were not kept: {_some(list(written))}."]
+
     def warnings(self) -> list[str]:
         lines = [f"Cannot read attempt {name}: {why}" for name, why in self.run.damaged.items()]
         if self.run.outstanding:
@@ -159,7 +182,7 @@ class Grid:
             lines.append(f"Incomplete: {count(self.run.outstanding, 'attempt')} to go; {how}.")
         if self.run.manifest.missing:
             lines.append(f"Missing shards: {', '.join(self.run.manifest.missing)}.")
-        lines += self.run.manifest.notes
+        lines += [*self.run.manifest.notes, *isolation_notes(self.run.records), *self._discarded()]
         ran = [record for record in self.run.records if not record.failed]
         if blind := {kind: None for r in ran for kind in r.result.unmeasured if kind in r.fail_on}:
             lines.append(f"--fail-on {','.join(blind)} could not be checked in every attempt.")

@@ -7,6 +7,17 @@ from tfrepro.supervisor import Progress
 
 
 @dataclass(frozen=True)
+class Access:
+    """What an attempt may do to the user's files. By default it has files of its own."""
+
+    in_place: bool = False
+    writable: tuple[str, ...] = ()  # where it really writes, from its working folder
+    without_variables: bool = False  # it is not given the variables of the user's shell
+    unconfined: bool = False  # altered work may run even where the kernel cannot confine it
+    since: float = 0.0  # when its command began; what was downloaded before then may be out of date
+
+
+@dataclass(frozen=True)
 class Job:
     case: Case
     repeat: int
@@ -20,8 +31,12 @@ class Job:
     turn_steps: int = 0
     suite: str = ""  # what a test was collected from; those of one suite may share a process
     position: int = 0  # in pytest's order
-    private: bool = False  # it runs in a copy of its folders
-    guarded: bool = False  # and may change no file outside that, as a reduced script never may
+    access: Access = Access()
+
+    @property
+    def altered(self) -> bool:
+        """Whether it is not the work that the user wrote, and so may do what they never meant."""
+        return self.access.without_variables or bool(self.case.workload.texts)
 
 
 class Listener:

@@ -1,5 +1,6 @@
 """Make attempts on this machine: one at a time on the CPU by default, and one to each GPU."""
 
+import contextlib
 import datetime
 import itertools
 import threading
@@ -9,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfrepro import devices
+from tfrepro.catalog import source_of
 from tfrepro.diagnosis import diagnose, not_run, read_printed
 from tfrepro.model import (
     CannotRunError,
@@ -22,17 +24,15 @@ from tfrepro.model import (
     Result,
     Start,
     Timeline,
-    Workload,
-    redaction,
     secrets,
 )
-from tfrepro.runner.copies import Copies
+from tfrepro.runner import isolation
 from tfrepro.runner.fitness import Fitness
 from tfrepro.runner.job import Job, Listener
+from tfrepro.runner.scrubbing import secret_remover
 from tfrepro.runner.templates import Templates
-from tfrepro.store import TEXT, Store, attempt_files
+from tfrepro.store import Store, rewrite_texts
 from tfrepro.supervisor import Observation, Pair, Seat, Session, supervise
-from tfrepro.worker.private import REFUSAL
 
 MOST_THREADS = 256
 # The variables that are worth recording.
@@ -59,6 +59,33 @@ class _Slot:
     followers: Sequence[tuple[int, Job]] = ()  # the tests that share its process
 
 
+class _Process(contextlib.AbstractContextManager["_Process"]):
+    """A worker's process and its files. Tests that follow one another share both, until one ends it."""
+
+    def __init__(self, workspaces: isolation.Workspaces) -> None:
+        self.session = Session()
+        self._workspaces, self._stack = workspaces, contextlib.ExitStack()
+        self._workspace: isolation.Workspace | None = None
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._stack:
+            self.session.close()
+
+    def workspace(self, job: Job) -> isolation.Workspace:
+        """Return new files, unless the process is to go on with this job. Raises CannotRunError."""
+        if not (self._workspace and self.session.goes_on_to(job.case.workload)):
+            self.close()
+            self._workspace = self._stack.enter_context(self._workspaces.lend(job))
+        return self._workspace
+
+
+class _StartAgain(Exception):
+    """The attempt met a limit of its overlay, and is to be made in a copy instead."""
+
+
 class Runner:
     def __init__(
         self, store: Store, listener: Listener, *, jobs: int | None = None, warm_caches: bool = False
@@ -67,14 +94,15 @@ class Runner:
         self._jobs, self._cold = jobs, not warm_caches
         self._fitness = Fitness(listener)
         self._templates = Templates(listener, cold_caches=self._cold)
-        self._copies = Copies(listener)
+        self.workspaces = isolation.Workspaces(listener, warm_caches=warm_caches)
+        self._opinions = isolation.SecondOpinions(self.workspaces)
         self._baselines: dict[Device, GpuSample | None] = {}
         self._host = devices.describe_host()
 
     def close(self) -> None:
-        """End the processes that attempts were forked from, and remove the copies that they ran in."""
+        """End the processes that attempts were forked from, and remove the files that attempts were given."""
         self._templates.close()
-        self._copies.close()
+        self.workspaces.close()
 
     def run(self, jobs: Sequence[Job]) -> list[Record]:
         """A record for each job, in their order. Each is stored as it ends."""
@@ -124,8 +152,8 @@ class Runner:
 
         def attempt(number: int, index: int, job: Job, device: Device) -> Record | None:
             try:
-                with Seat(pair, number) as seat:
-                    return self._attempt(_Slot(index, job, device, seat=seat), cancel)
+                with Seat(pair, number) as seat, _Process(self.workspaces) as process:
+                    return self._attempt(_Slot(index, job, device, seat=seat), cancel, process)
             finally:
                 pair.leave(number)
 
@@ -157,29 +185,31 @@ class Runner:
         """Make a slot's attempts in order, for as long as its device is fit."""
         made: dict[int, Record] = {}
         batch = [(slot.index, slot.job), *slot.followers]
-        with Session() as session:
+        with _Process(self.workspaces) as process:
             for at, (index, job) in enumerate(batch, 1):
-                session.upcoming = [job.case.workload for _, job in batch[at:]]
+                process.session.upcoming = [job.case.workload for _, job in batch[at:]]
                 own = replace(slot, index=index, job=job) if at > 1 else slot
-                if not (record := self._attempt(own, cancel, session)):
+                if not (record := self._attempt(own, cancel, process)):
                     break
                 made[index] = record
         return made
 
-    def _attempt(self, slot: _Slot, cancel: threading.Event, session: Session | None = None) -> Record | None:
+    def _attempt(self, slot: _Slot, cancel: threading.Event, process: _Process) -> Record | None:
         job = slot.job
         case = replace(job.case, device=slot.device)
         obstacle = job.obstacle or self._fitness.known_obstacle(case, case.device)
         if obstacle is None and not self._fitness.admit(replace(job, case=case), cancel):
             return None
-        with self._store.draft(case, job.repeat) as folder:
+        with contextlib.suppress(_StartAgain), self._store.draft(case, job.repeat) as folder:
             started = datetime.datetime.now(datetime.UTC)
             record = Record(
                 folder.name, case, job.repeat, started, self._host, job.limits, not_run(obstacle or "")
             )
             if obstacle is None:
-                return self._execute(slot, case, record, folder, cancel, session)
+                return self._execute(slot, case, record, folder, cancel, process)
             return self._commit(job, folder, record, Timeline())
+        process.close()  # only _StartAgain leads here
+        return self._attempt(slot, cancel, process)
 
     def _execute(
         self,
@@ -188,37 +218,46 @@ class Runner:
         blank: Record,
         folder: Path,
         cancel: threading.Event,
-        session: Session | None,
+        process: _Process,
     ) -> Record:
-        job = slot.job
-        if not (session and session.running):  # a shared process holds memory already
+        job, session = slot.job, process.session
+        on_device = replace(job, case=case)
+        if not session.running:  # a shared process holds memory already
             self._baselines[case.device] = devices.snapshot(case.device)
         baseline = self._baselines[case.device]
         try:
-            with (
-                self._copies.lend(replace(job, case=case)) as placed,
-                self._templates.lend(placed.job, cancel) as template,
-            ):
+            source_of(case.workload).read()  # which tells if it has been edited
+            workspace = process.workspace(on_device)
+            with self._templates.lend(on_device, workspace, cancel) as template:
                 seen = supervise(
-                    placed.job.case,
+                    case,
                     job.limits,
                     folder,
-                    directory=placed.job.directory,
-                    inherited=job.inherited,
+                    surroundings=workspace.surroundings,
                     cold_caches=self._cold,
                     gpu_baseline=baseline,
                     template=template,
                     seat=slot.seat,
                     session=session,
-                    settings={"seed_shift": job.repeat} | placed.settings,
+                    settings={"seed_shift": job.repeat},
                     cancel=cancel,
                     report=lambda progress: self._listener.progress(job, progress),
                 )
         except CannotRunError as error:
             return self._commit(job, folder, replace(blank, result=not_run(str(error))), Timeline())
-        if job.private:
-            seen = _as_at_home(seen, folder, placed.restored)
-        evidence, result = self._conclude(case, seen, _remove_secrets(folder, case.workload, seen.variables))
+        seen = _with_files(seen, folder, workspace, job)
+        blame = isolation.Blame.UNKNOWN
+        if not slot.seat:  # one that takes turns cannot start again, since its partner would have to as well
+            blame = self._opinions.blame(on_device, seen.evidence, workspace, cancel)
+        if blame is isolation.Blame.OVERLAY:
+            self.workspaces.give_up_overlays()
+            raise _StartAgain
+        result = diagnose(case, seen.evidence, seen.timeline, self._host.system)
+        same_in_a_copy = blame is isolation.Blame.WORKLOAD
+        if why := isolation.obstruction(seen.evidence, result, workspace, job, same_in_a_copy=same_in_a_copy):
+            result = not_run(why)
+        hide = secret_remover(self._store, folder, case.workload, seen)
+        evidence, result = self._conclude(case, seen, result, hide)
         record = replace(
             blank,
             result=result,
@@ -228,24 +267,21 @@ class Runner:
             cold_caches=self._cold,
             start=Start.FORK if template else Start.FRESH,
             partner=job.partner if slot.seat else "",
+            isolation=workspace.isolation,
         )
         stored = self._commit(job, folder, self._fitness.judged(record), seen.timeline)
         if slot.seat:  # a GPU is reviewed once nothing else is on it
             slot.seat.pair.leave(slot.seat.number)
-        if session and (not session.running or result.finding(Kind.GPU_FAULT)):
-            session.close()
-        self._fitness.review(replace(job, case=case), seen, record.result, baseline, cancel)
+        if not session.running or result.finding(Kind.GPU_FAULT):
+            process.close()
+        self._fitness.review(on_device, seen, record.result, baseline, cancel)
         return stored
 
-    def _conclude(self, case: Case, seen: Observation, hide: Callable[[str], str]) -> tuple[Evidence, Result]:
-        """Judged as it was seen, since a password can be a word that the diagnosis looks for."""
-        result = diagnose(case, seen.evidence, seen.timeline, self._host.system)
-        if (raised := seen.evidence.raised) and REFUSAL in raised.message + raised.cause:
-            why = (raised.cause or raised.message).partition(REFUSAL)[2].splitlines()[0]
-            result = not_run(
-                f"a cut-down script may change files only in a copy of its folder, and not this{why}"
-            )
-        elif case.workload.inspect:  # its figures are those of the inspection
+    def _conclude(
+        self, case: Case, seen: Observation, result: Result, hide: Callable[[str], str]
+    ) -> tuple[Evidence, Result]:
+        """`result` was judged before hiding, since a password can be a word that the diagnosis looks for."""
+        if case.workload.inspect:  # its figures are those of the inspection
             result = replace(result, metrics=Metrics(wall_s=result.metrics.wall_s))
         evidence = secrets.map_strings(hide, seen.evidence)
         if evidence != seen.evidence:  # the summary is cut short, perhaps inside a secret
@@ -288,25 +324,10 @@ def _relevant(variables: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def _remove_secrets(folder: Path, workload: Workload, variables: Mapping[str, str]) -> Callable[[str], str]:
-    """Remove secrets from the attempt's files, and return a function that removes them from other text."""
-    values = redaction.secret_values(variables)
-    values |= redaction.with_quoted(redaction.argument_secrets(workload.arguments))
-    remove = redaction.remover(values)
-    if values:
-        _rewrite(folder, remove)
-    return remove
-
-
-def _as_at_home(seen: Observation, folder: Path, restored: Callable[[str], str]) -> Observation:
-    """Put the user's paths in place of a private copy's, in the attempt's files too."""
-    _rewrite(folder, restored)
-    texts = {name: getattr(seen, name) for name in ("evidence", "variables", "printed", "code")}
-    return replace(seen, **secrets.map_strings(restored, texts))
-
-
-def _rewrite(folder: Path, change: Callable[[str], str]) -> None:
-    for path in (path for path in attempt_files(folder) if path.suffix in TEXT):
-        text = path.read_bytes().decode(errors="surrogateescape")
-        if (changed := change(text)) != text:
-            path.write_bytes(changed.encode(errors="surrogateescape"))
+def _with_files(seen: Observation, folder: Path, workspace: isolation.Workspace, job: Job) -> Observation:
+    """Add what it did to files, and put the user's paths in place of a copy's, in its log too."""
+    if original_paths := workspace.original_paths:
+        rewrite_texts(folder, lambda _, text: original_paths(text))
+        texts = {name: getattr(seen, name) for name in ("evidence", "variables", "printed", "code")}
+        seen = replace(seen, **secrets.map_strings(original_paths, texts))
+    return replace(seen, evidence=isolation.with_files(seen.evidence, workspace, job))

@@ -1,6 +1,7 @@
 """A run that is being made: plan its cases, attempt them, or pick up where it stopped."""
 
 import datetime
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -27,7 +28,7 @@ from tfrepro.model import (
     secret_values,
 )
 from tfrepro.runner import suites
-from tfrepro.runner.job import Job, Listener
+from tfrepro.runner.job import Access, Job, Listener
 from tfrepro.runner.local import Runner
 from tfrepro.runner.selection import Selection, Shard, Side
 from tfrepro.store import Store
@@ -60,6 +61,12 @@ class OpenRun:
         self._runner = Runner(store, listener, jobs=options.jobs, warm_caches=options.warm_caches)
         self._environments: dict[tuple[environments.Spec, environments.Needs], Environment | str] = {}
         self.earlier = store.load().made() if store.has_run else {}  # by the case's key and the round
+        self._access = Access(
+            in_place=command == "run" and self._attempts_each_once(),
+            writable=options.writable,
+            unconfined=options.unconfined,
+            since=time.time(),
+        )
         # An earlier release stored these, and its cases have to keep their keys.
         self._stored_openly = {
             text for r in self.earlier.values() for text in _secret_arguments(r.case.workload)
@@ -95,9 +102,8 @@ class OpenRun:
         job = Job(
             case, 1, selection.limits(entry, side), target.pool, obstacle, start or Start.FRESH, directory
         )
-        return replace(
-            job, suite=entry.script.name if requires and workload.target else "", position=entry.position
-        )
+        suite = entry.script.name if requires and workload.target else ""
+        return replace(job, suite=suite, position=entry.position, access=self._access)
 
     def tests(self, entry: catalog.Entry, sides: Sequence[Side]) -> list[catalog.Entry]:
         """Return an entry for each test that a suite has on these sides, or any other entry as it is."""
@@ -105,7 +111,9 @@ class OpenRun:
             return [entry]
         jobs = [self.job(entry, side) for side in sides]
         self.listener.notice(f"Collecting the tests of {entry.workload.name}")
-        return suites.split(entry, jobs, on_cluster=self.selection.options.on_cluster)
+        return suites.split(
+            entry, jobs, self._runner.workspaces, on_cluster=self.selection.options.on_cluster
+        )
 
     def collect(self) -> None:
         """Put each suite's tests in its place in the selection. Raises UsageError if one has none."""
@@ -162,6 +170,14 @@ class OpenRun:
         """Plan the jobs and make them on this machine. Returns their records, in the same order."""
         self.plan(jobs)
         return self._runner.run(jobs)
+
+    def _attempts_each_once(self) -> bool:
+        """Whether no workload is repeated or has several sides, here, in another shard or before a resume."""
+        selection = self.selection
+        places = {record.case.place for record in self.earlier.values()}
+        for entry, side in (*selection.cases(), *selection.cases(own=False)):
+            places.add((entry.workload.label, side.target.label, side.spec.label))
+        return selection.options.repeat == 1 and len(places) == len({label for label, _, _ in places})
 
     def _announce(self, attempts: int) -> None:
         if attempts >= SLOW_TO_PLAN and not self._announced:

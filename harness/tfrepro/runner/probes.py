@@ -1,20 +1,21 @@
 """Run tfrepro's own small workloads, exactly as it would a user's, to learn about a device."""
 
+import contextlib
 import datetime
 import hashlib
-import tempfile
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tfrepro import devices
+from tfrepro import devices, temporary
 from tfrepro.diagnosis import diagnose
 from tfrepro.model import (
     Case,
     Device,
     Environment,
     GpuSample,
+    Isolation,
     Kind,
     Limits,
     Outcome,
@@ -24,8 +25,9 @@ from tfrepro.model import (
     Value,
     Workload,
 )
-from tfrepro.runner.job import Job
-from tfrepro.supervisor import STACKS_FILE, Observation, supervise
+from tfrepro.runner.isolation import Workspaces
+from tfrepro.runner.job import Job, Listener
+from tfrepro.supervisor import STACKS_FILE, Observation, Surroundings, supervise
 
 # What the probe tries, and the words for each. Nothing can run without the first.
 PARTS = {
@@ -97,11 +99,18 @@ def hold(
     return _run(Case(workload, environment, device, device.label), LIMITS if cap_mib else HOLDING_LIMITS)
 
 
+def probe_isolation(cpu: Device) -> Isolation:
+    """Return how attempts in the current folder would be kept from the user's files."""
+    case = Case(Workload("probe", "", ""), Environment("", ""), cpu, cpu.label)
+    with contextlib.closing(Workspaces(Listener(), warm_caches=False)) as workspaces:
+        return workspaces.isolation_of(Job(case, 1, LIMITS, (cpu,)))
+
+
 def probe_stacks(environment: Environment, cpu: Device) -> str | None:
     """Let a script hang, as a real attempt would. Returns why its native stacks cannot be read, if so."""
     source = b"import time\nprint('asleep')\ntime.sleep(60)\n"
-    with tempfile.TemporaryDirectory(prefix="tfrepro-") as name:
-        path = Path(name, "sleeper.py")
+    with temporary.folder() as folder:
+        path = folder / "sleeper.py"
         path.write_bytes(source)
         case = Case(
             Workload("probe", str(path), hashlib.sha256(source).hexdigest()), environment, cpu, cpu.label
@@ -124,14 +133,13 @@ def _workload(file: str, params: dict[str, Value], dependencies: tuple[str, ...]
 
 def _run(case: Case, limits: Limits, job: Job | None = None, cancel: threading.Event | None = None) -> Probed:
     started, host = datetime.datetime.now(datetime.UTC), devices.describe_host()
-    with tempfile.TemporaryDirectory(prefix="tfrepro-") as folder:
+    with temporary.folder() as folder:
         baseline = devices.snapshot(case.device)
         seen = supervise(
             case,
             limits,
-            Path(folder),
-            directory=job.directory if job else ".",
-            inherited=job.inherited if job else None,
+            folder,
+            surroundings=Surroundings(job.directory, job.inherited) if job else None,
             cold_caches=False,
             gpu_baseline=baseline,
             cancel=cancel,

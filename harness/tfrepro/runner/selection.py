@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -140,7 +141,7 @@ def select(options: RunOptions, directory: Path) -> Selection:
     """Raises UsageError for bad input, before any work is done."""
     _check_numbers(options)
     _check_executor(options)
-    options = replace(options, fail_on=_kinds(options.fail_on))
+    options = replace(options, fail_on=_kinds(options.fail_on), writable=writable_paths(options.writable))
     options = replace(options, shard=None if options.shard is None else str(Shard.parse(options.shard)))
     params, variables = _assignments(options.param, "--param"), _assignments(options.setenv, "--setenv")
     cap = None if options.memory is None else catalog.parse_memory(options.memory)
@@ -170,6 +171,19 @@ def select(options: RunOptions, directory: Path) -> Selection:
             f"run holds at most {MOST_ATTEMPTS:,}: lower --repeat, or split the cases with --shard"
         )
     return selection
+
+
+def writable_paths(given: Iterable[str]) -> tuple[str, ...]:
+    """Return the paths of `--writable`, with `~` expanded as a shell would. Raises UsageError."""
+    paths = tuple(os.path.expanduser(text) for text in given)
+    for path in paths:
+        if not path or "\0" in path:  # an unset variable, which must not come to mean the whole project
+            raise UsageError(f"--writable needs a path, not {path!r}")
+        if Path(path).resolve() == Path(Path.cwd().anchor):
+            raise UsageError(
+                f"--writable {path} would leave no file protected: name the folders that it needs"
+            )
+    return paths
 
 
 def target_of(device: str) -> Target:

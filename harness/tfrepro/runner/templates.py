@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from tfrepro import catalog
 from tfrepro.model import Case, Phase, Start, digest
+from tfrepro.runner.isolation import Workspace
 from tfrepro.runner.job import Job, Listener
 from tfrepro.supervisor import PORTABLE, Template, Unforkable
 
@@ -44,9 +45,9 @@ class Templates:
                 self._idle.pop(0)[1].close()
 
     @contextlib.contextmanager
-    def lend(self, job: Job, cancel: threading.Event) -> Iterator[Template | None]:
+    def lend(self, job: Job, workspace: Workspace, cancel: threading.Event) -> Iterator[Template | None]:
         """None for an attempt that is to start fresh."""
-        found = self._obtain(job, cancel) if job.start is Start.FORK else None
+        found = self._obtain(job, workspace, cancel) if job.start is Start.FORK else None
         try:
             yield found[1] if found else None
         finally:
@@ -55,7 +56,7 @@ class Templates:
                     self._idle.append(found)
                 self.close(MOST_IDLE)
 
-    def _obtain(self, job: Job, cancel: threading.Event) -> tuple[str, Template] | None:
+    def _obtain(self, job: Job, workspace: Workspace, cancel: threading.Event) -> tuple[str, Template] | None:
         case, workload = job.case, job.case.workload
         preload = catalog.source_of(workload).preloads()
         folder = os.path.dirname(os.path.realpath(workload.path))
@@ -65,26 +66,32 @@ class Templates:
             workload.memory_bytes,
             preload,
             folder,
-            job.directory,
+            workspace.surroundings.directory,
+            workspace.isolation,
             job.inherited,
+            job.altered,
+            job.access.writable,
         )
         why = unforkable(case) or self._refused.get(key)
         if why is None:
-            patience_s = min(job.limits.busy_s, job.limits.deadline_s)
             try:
-                return key, self._take(key) or Template(
-                    case,
-                    preload,
-                    cold_caches=self._cold,
-                    patience_s=patience_s,
-                    cancel=cancel,
-                    directory=job.directory,
-                    inherited=job.inherited,
-                )
+                return key, self._take(key) or self._start(job, preload, workspace, cancel)
             except Unforkable as error:
                 why = self._refused[key] = str(error)
         self._listener.notice(f"{workload.name} on {case.target} starts fresh, not forked: {why}")
         return None
+
+    def _start(
+        self, job: Job, preload: tuple[str, ...], workspace: Workspace, cancel: threading.Event
+    ) -> Template:
+        return Template(
+            job.case,
+            preload,
+            cold_caches=self._cold,
+            patience_s=min(job.limits.busy_s, job.limits.deadline_s),
+            cancel=cancel,
+            surroundings=workspace.for_template(),
+        )
 
     def _take(self, key: str) -> Template | None:
         with self._lock:

@@ -23,4 +23,6 @@ from tfrepro.store.reader import (
     load_timeline,
     source_file,
 )
+from tfrepro.store.rewriting import rewrite_texts
+from tfrepro.store.secrets import scrubber_for_given, stored_secrets
 from tfrepro.store.writer import Store, latest_folder, writing

@@ -15,7 +15,8 @@ CHECK = "check.json"
 COMPARISON = "comparison.json"
 VERIFICATION = "verification.json"
 SEARCH = "search.json"
-REDUCTION = "reduction.json"
+SOURCES = "sources"  # the one part of a run's folder that may hold secrets
+REDUCTION = f"{SOURCES}/reduction.json"
 RECORD = "record.json"
 STEPS = "steps.csv"
 SAMPLES = "samples.csv"
@@ -32,11 +33,11 @@ def attempt_files(attempt: Path) -> list[Path]:
 
 
 def source_file(folder: Path, sha256: str) -> Path:
-    return folder / "sources" / f"{sha256[:16]}.py"
+    return folder / SOURCES / f"{sha256[:16]}.py"
 
 
 def modules_file(folder: Path, digest: str) -> Path:
-    return folder / "sources" / f"{digest}.json"
+    return folder / SOURCES / f"{digest}.json"
 
 
 def holds_run(folder: Path) -> bool:

@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import errno
 import os
 import shutil
 import tempfile
@@ -16,6 +15,7 @@ import filelock
 
 from tfrepro.catalog import source_of
 from tfrepro.model import (
+    Answer,
     CannotRunError,
     Case,
     Code,
@@ -31,14 +31,15 @@ from tfrepro.model import (
     redact,
 )
 from tfrepro.model.names import file_name
-from tfrepro.store import reader
+from tfrepro.scrubbing import SecretScrubber
+from tfrepro.store import reader, secrets
 from tfrepro.store.codec import replace_file, write_csv, write_json
+from tfrepro.temporary import FULL
 
 DEFAULT_PARENT = Path("results")
 LOCK = ".lock"
 PARTIAL = ".partial"
 SET_ASIDE = "damaged"
-FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 def latest_folder() -> Path:
@@ -54,6 +55,8 @@ class Store:
     def __init__(self, folder: Path | None = None, *, resume: bool = False) -> None:
         self._made: list[Path] = []
         self._known: dict[str, Record] = {}  # a search opens its run again for every trial
+        self._scrubbers: dict[Path, SecretScrubber] = {}  # of the attempts under way, by their folders
+        self._learned = SecretScrubber()  # from the attempts that were committed
         try:
             self.folder = self._make(folder) if folder else self._make_dated()
             self._refuse_unless_fit(resume)
@@ -97,10 +100,28 @@ class Store:
         return reader.load(self.folder, self._known)
 
     def save(self, name: str, value: object) -> None:
-        """Write one of the run's own JSON files."""
+        """Write one of the run's own JSON files. An answer quotes source, so it loses its secrets."""
         self._require_intact()
+        if isinstance(value, Answer):
+            value = self.scrubbed_answer(value)
         with writing(self.folder):
+            (self.folder / name).parent.mkdir(exist_ok=True)
             write_json(self.folder / name, value)
+
+    def scrubber(self) -> SecretScrubber:
+        """Return a scrubber that knows the secrets of the whole run."""
+        scrubber = SecretScrubber()
+        scrubber.learn_all_of(self._learned)
+        records = self.load().records if self.has_run else ()
+        scrubber.learn_secrets(secrets.stored_secrets(self.folder, records))
+        return scrubber
+
+    def scrubber_of(self, draft: Path) -> SecretScrubber:
+        """Return the scrubber that `commit` will apply to an attempt's files, so that it can learn more."""
+        return self._scrubbers[draft]
+
+    def scrubbed_answer(self, answer: Answer) -> Answer:
+        return secrets.scrubbed_answer(answer, self.scrubber())
 
     def save_manifest(self, manifest: Manifest) -> None:
         self.save(reader.MANIFEST, manifest)
@@ -148,6 +169,7 @@ class Store:
         name = "-".join(file_name(word, 50, also="_.") for word in words)
         path = self.folder / PARTIAL / f"{name}-{repeat}-{uuid.uuid4().hex[:6]}"
         self._require_intact()
+        self._scrubbers[path] = secrets.scrubber_for(self.folder, case.workload)
         try:
             with writing(self.folder):
                 path.mkdir(parents=True)
@@ -157,16 +179,22 @@ class Store:
                     self._require_intact(path, case)
                     raise
         finally:
+            del self._scrubbers[path]
             shutil.rmtree(path, ignore_errors=True)
 
     def commit(self, draft: Path, record: Record, timeline: Timeline) -> Record:
-        """Make the attempt visible, all at once. Returns the record as stored."""
+        """Make the attempt visible, all at once and without its secrets. Returns the record as stored."""
         self._require_intact(draft, record.case)
         case = replace(record.case, workload=record.case.workload.stored)
         stored = replace(record, case=case, variables=redact(record.variables))
+        scrubber = self._scrubbers[draft]
+        secrets.scrub_files(draft, scrubber)
+        self._learned.learn_all_of(scrubber)
         if record.evidence:
             write_csv(draft / reader.STEPS, Step, timeline.steps)
             write_csv(draft / reader.SAMPLES, Sample, timeline.samples)
+        else:  # why it did not run, perhaps in the words of an installer
+            stored = replace(stored, result=scrubber.value(stored.result))
         write_json(draft / reader.RECORD, stored, checksum=True)
         final = reader.attempt_folder(self.folder, record.id)
         final.parent.mkdir(exist_ok=True)
@@ -216,12 +244,13 @@ def writing(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        where = error.filename or (_fuller(folder) if error.errno == errno.ENOSPC else folder)
+        # The error of a copy names the file that was being read.
+        where = _fuller(folder) if error.errno in FULL else error.filename or folder
         raise CannotRunError(f"cannot write {where}: {error.strerror or error}") from None
 
 
 def _fuller(folder: Path) -> Path:
-    """A failed write names no file, and an attempt writes to the temporary folder as well as the run's."""
+    """An attempt writes to the temporary folder as well as the run's."""
     with contextlib.suppress(OSError):
         scratch = Path(tempfile.gettempdir())
         if scratch.stat().st_dev != folder.stat().st_dev:

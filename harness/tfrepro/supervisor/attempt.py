@@ -1,8 +1,6 @@
 """Run one case in one process, and gather the evidence."""
 
 import contextlib
-import itertools
-import os
 import shutil
 import threading
 import time
@@ -25,6 +23,7 @@ from tfrepro.supervisor.process import (
     Launch,
     Pipes,
     Streams,
+    Surroundings,
     Template,
     WorkerProcess,
     prepare,
@@ -36,7 +35,6 @@ from tfrepro.supervisor.watch import GpuWatch, Halt, Progress, Watch
 from tfrepro.worker.inspection import INSPECTION_FILE
 
 STACKS_FILE = "stacks.txt"
-MOST_NAMES = 2000
 
 
 @dataclass(frozen=True)
@@ -62,6 +60,10 @@ class Session(contextlib.AbstractContextManager["Session"]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def goes_on_to(self, test: Workload) -> bool:
+        """Whether its process is waiting to run this test."""
+        return self.running is not None and self.running.waiting[:1] == [test]
+
     def close(self) -> None:
         self.running = None
         self.stack.close()
@@ -83,8 +85,7 @@ def supervise(
     limits: Limits,
     folder: Path,
     *,
-    directory: str = ".",
-    inherited: Mapping[str, str] | None = None,
+    surroundings: Surroundings | None = None,
     cold_caches: bool = True,
     gpu_baseline: GpuSample | None = None,
     template: Template | None = None,
@@ -96,29 +97,29 @@ def supervise(
 ) -> Observation:
     """Run the case to its end. The log, and any stacks, are written into `folder`.
 
-    The workload runs in `directory`, and its variables start from `inherited`, or else from this
-    process's. A `template` must have been made with the same two. With a `seat` it takes turns with
-    another attempt, and in a `session` its process may go on to the next test. `settings` go to the
-    worker. Raises `CannotRunError` if the workload cannot be started, and `Cancelled` once
-    `cancel` is set.
+    A `template` must have been made for the same working folder and variables. With a `seat` it takes turns
+    with another attempt, and in a `session` its process may go on to the next test. `settings` go to the
+    worker. Raises `CannotRunError` if the workload cannot be started, and `Cancelled` once `cancel` is set.
     """
+    surroundings = surroundings or Surroundings()
     with contextlib.ExitStack() as stack:
         session = session or stack.enter_context(Session())
         monitoring = stack.enter_context(contextlib.ExitStack())
         gpu = GpuWatch(monitoring.enter_context(devices.Monitor(case.device)), gpu_baseline)
         log = Log(folder, case.workload.label, expect_gpu=case.device.is_gpu)
         stack.callback(log.close)
-        present = _names_in(directory)
         oom_kills = system.oom_kills()
         if template:
             log.add("stderr", template.import_log)
-        if (running := session.running) and running.waiting[:1] == [case.workload]:
+        if (running := session.running) and session.goes_on_to(case.workload):
             running.made, running.waiting = running.made + 1, running.waiting[1:]
             (running.launch.scratch / f"go-{running.made}").touch()
         else:
             session.close()
-            launch = session.stack.enter_context(prepare(case, directory, inherited, cold_caches))
-            running = _start(case, launch, template, session, seat, settings or {})
+            launch = session.stack.enter_context(prepare(case, surroundings, cold_caches))
+            running = _start(
+                case, launch, template, session, seat, {**surroundings.settings, **(settings or {})}
+            )
         session.running, process, dump = None, running.process, running.launch.scratch / DUMP_FILE
         try:
             watch = Watch(case, limits, process, running.pipes, log, gpu, seat)
@@ -144,28 +145,20 @@ def supervise(
         if (inspected := running.launch.scratch / INSPECTION_FILE).is_file():
             shutil.copyfile(inspected, folder / INSPECTION_FILE)
         evidence = _evidence(watch, halt, found, wall_s, system.oom_kills() > oom_kills)
-        evidence = replace(evidence, created=tuple(sorted(_names_in(directory) - present)[:5]))
         if template or running.made:  # its resident memory and import time say nothing about a real process's
             evidence = replace(evidence, peak_host_mib=None, peak_private_mib=None, import_s=None)
         timeline = Timeline(watch.worker.steps(log.compiled_at), tuple(watch.samples.points()))
         pids, faults = frozenset(watch.tree.seen), tuple(gpu.faults.values())
-        variables, code = running.launch.variables, _code(watch.worker)
+        variables, code = running.launch.variables, _code(watch.worker, surroundings.locate)
         return Observation(evidence, timeline, variables, pids, faults, *log.streams(), code)
 
 
-def _code(state: WorkerState) -> Code:
+def _code(state: WorkerState, locate: Callable[[str], Path]) -> Code:
     files = {}
     for relative, (path, _) in sorted(state.modules.items()):
         with contextlib.suppress(*imports.UNREADABLE):  # it made the module, and has removed it
-            files[relative] = imports.decode(imports.read(Path(path)))
+            files[relative] = imports.decode(imports.read(locate(path)))
     return Code(files, tuple(dict.fromkeys(folder for _, folder in state.modules.values())))
-
-
-def _names_in(directory: str) -> set[str]:
-    """Return the names at a folder's top level, up to a number, so that a data set adds no cost."""
-    with contextlib.suppress(OSError), os.scandir(directory) as entries:
-        return {entry.name for entry in itertools.islice(entries, MOST_NAMES)} - {"__pycache__"}
-    return set()
 
 
 def _start(
@@ -180,9 +173,10 @@ def _start(
     session.stack.enter_context(streams)
     turns = seat and (seat.theirs.fileno(), seat.pair.steps)
     tests = [(test.path, test.target) for test in (case.workload, *session.upcoming)]
-    write_job(
-        case, streams, launch.scratch, turns=turns, **settings, **({"tests": tests} if tests[1:] else {})
-    )
+    own: dict[str, object] = {"turns": turns, "confinement": launch.confinement if template else None}
+    if tests[1:]:
+        own["tests"] = tests
+    write_job(case, streams, launch.scratch, **settings, **own)
     if isinstance(streams, PortableProcess):
         process: WorkerProcess = streams.start(launch)
     elif template:

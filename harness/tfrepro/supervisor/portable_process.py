@@ -176,4 +176,4 @@ def keeper_main() -> None:
     threading.Thread(target=listen, daemon=True).start()
     _keep(job, must_end)
     if orphaned.is_set():
-        shutil.rmtree(job["scratch"], ignore_errors=True)
+        shutil.rmtree(job["leftover"] or job["scratch"], ignore_errors=True)

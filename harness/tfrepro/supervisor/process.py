@@ -10,17 +10,16 @@ import select
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, Protocol
 
-from tfrepro import devices, worker
+from tfrepro import devices, temporary, worker
 from tfrepro.catalog import source_of
 from tfrepro.model import CannotRunError, Case
 from tfrepro.supervisor import linux
@@ -40,6 +39,19 @@ class Cancelled(Exception):
 
 
 @dataclass(frozen=True)
+class Surroundings:
+    """Where a worker runs. By default that is here, among the user's own files."""
+
+    directory: str = "."
+    inherited: Mapping[str, str] | None = None  # the variables to start from, if not this process's
+    variables: Mapping[str, str] = field(default_factory=dict)  # they outrank even the workload's
+    temporary: Path | None = None  # where its scratch folder is to be made
+    confinement: dict[str, Any] | None = None  # the plan for worker/confinement.py
+    settings: Mapping[str, object] = field(default_factory=dict)  # they go to the worker
+    locate: Callable[[str], Path] = Path  # returns where this process finds a file that the worker names
+
+
+@dataclass(frozen=True)
 class Launch:
     """How a keeper is to start a worker."""
 
@@ -47,25 +59,27 @@ class Launch:
     variables: dict[str, str]
     directory: str
     scratch: Path  # holds JOB_FILE and DUMP_FILE
+    confinement: dict[str, Any] | None = None
+    leftover: Path | None = None  # what the keeper removes if the harness is killed, if not just `scratch`
 
 
 @contextlib.contextmanager
-def prepare(
-    case: Case, directory: str, inherited: Mapping[str, str] | None, cold_caches: bool
-) -> Iterator[Launch]:
+def prepare(case: Case, surroundings: Surroundings, cold_caches: bool) -> Iterator[Launch]:
     """Yield the case's launch, with a scratch folder that lasts as long as the context."""
-    with tempfile.TemporaryDirectory(prefix="tfrepro-", ignore_cleanup_errors=True) as name:
-        scratch = Path(name)
+    inherited = os.environ if surroundings.inherited is None else surroundings.inherited
+    parent = surroundings.temporary
+    with temporary.subfolder(parent, "") if parent else temporary.folder() as scratch:
         variables = devices.launch_variables(
             case.device,
-            {**(os.environ if inherited is None else inherited), **case.workload.variables},
+            {**inherited, **case.workload.variables, **surroundings.variables},
             environment=case.environment,
             memory_bytes=case.workload.memory_bytes,
             cache_dir=scratch / "caches" if cold_caches else None,
-            directory=directory,
+            directory=surroundings.directory,
         )
         argv = [case.environment.python, "-u", str(WORKER / "boot.py"), str(scratch / JOB_FILE)]
-        yield Launch(argv, variables, directory, scratch)
+        leftover = None if parent else scratch.parent
+        yield Launch(argv, variables, surroundings.directory, scratch, surroundings.confinement, leftover)
 
 
 class Streams(Protocol):
@@ -101,8 +115,9 @@ def write_job(case: Case, streams: Streams, scratch: Path, **overrides: object) 
         "dump_signal": None if PORTABLE else linux.DUMP_SIGNAL,
         "supervisor_pid": os.getpid(),
     }
-    (scratch / DUMP_FILE).touch()
-    (scratch / JOB_FILE).write_text(json.dumps(job | overrides))
+    with temporary.writing():
+        (scratch / DUMP_FILE).touch()
+        (scratch / JOB_FILE).write_text(json.dumps(job | overrides))
 
 
 class Pipes(contextlib.AbstractContextManager["Pipes"]):
@@ -253,20 +268,22 @@ class Template:
         cold_caches: bool,
         patience_s: float,
         cancel: threading.Event,
-        directory: str = ".",
-        inherited: Mapping[str, str] | None = None,
+        surroundings: contextlib.AbstractContextManager[Surroundings],
     ) -> None:
         self.import_log = b""  # belongs at the head of each attempt's log
         self._last: LinuxProcess | None = None
         with contextlib.ExitStack() as stack:
-            launch = stack.enter_context(prepare(case, directory, inherited, cold_caches))
+            place = stack.enter_context(surroundings)  # it is left when the template is closed
+            launch = stack.enter_context(prepare(case, place, cold_caches))
             self._pipes = pipes = stack.enter_context(Pipes())
             self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             stack.enter_context(self._control)
             with theirs:
                 fd = theirs.fileno()
-                write_job(case, pipes, launch.scratch, control_fd=fd, preload=preload, setup=[])
-                self._process = FreshProcess(launch, pipes, [fd])
+                own = {"control_fd": fd, "preload": preload, "setup": [], "confinement": launch.confinement}
+                write_job(case, pipes, launch.scratch, **place.settings, **own)
+                # It confines itself, since it would lose at an exec the right to mount its forks' overlays.
+                self._process = FreshProcess(replace(launch, confinement=None), pipes, [fd])
             stack.callback(self._process.end)
             self._await_import(time.monotonic() + patience_s, cancel)
             self.close = stack.pop_all().close

@@ -63,7 +63,7 @@ class Tracker(ABC):
 
     def require_still_there(self, start: Job) -> None:
         """A script that resumes from its own checkpoint or cache stops failing, whatever is tried on it."""
-        if start.private:  # each attempt began with the same files
+        if not start.access.writable:  # each attempt began with the same files
             return
         again = varied(start, f"{start.case.workload.tag} again".strip())
         trials = (self.trial(again, confirm=confirm) for confirm in (False, True))
@@ -73,7 +73,7 @@ class Tracker(ABC):
             for t in trials
         ):
             raise Undecided(
-                "the starting case no longer has it; do attempts leave files that later ones read?"
+                "the starting case no longer has it; do attempts leave files in a --writable path?"
             )
 
 

@@ -12,7 +12,7 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-from . import clocks, collector, forensics, memory, private, retracing
+from . import clocks, collector, forensics, in_copy, memory, retracing, reuse
 from .channel import Channel
 from .children import Children
 from .datasets import Caches
@@ -29,7 +29,8 @@ from .turns import Turns
 
 
 def main(job_path: str, add_script_folder: bool) -> None:
-    job = _read(job_path)
+    with open(job_path, encoding="utf-8") as file:
+        job = json.load(file)
     channel = Channel(job["events"], job["clock_origin"])
     watcher = ImportWatcher()
     runtime = Runtime(channel, job["gpu"], job["gpu_cap_mib"])
@@ -51,41 +52,50 @@ def main(job_path: str, add_script_folder: bool) -> None:
     inspection = inspector(job, watcher, stepper, runtime)
     if job["setup"]:
         watcher.after("tensorflow", lambda module: _set_up(job["setup"], module))
+    if "copy" in job:
+        in_copy.move_job(job)
+        in_copy.enter(job["copy"], watcher)
+    if "downloads" in job:
+        reuse.Downloads(**job["downloads"]).install(watcher)
+        reuse.share_bytecode(job["bytecode"], watcher)
     watcher.install()
+    _enter_project(job, add_script_folder)
+    if job["root"]:
+        Project(channel, job["root"]).install()
+    if "control_fd" not in job:
+        _attempt(job, channel, watcher, runtime, stepper, inspection)
+        return
+
+    from . import template
+
+    sys.argv = [job["path"]]
+    job, events_fd = template.serve(job, runtime)
+    channel.attach(events_fd)
+    if "copy" in job:
+        in_copy.move_job(job)
+    if "folder" in job:
+        os.chdir(job["folder"])
+    name = _module_name(job["path"])
+    try:
+        _attempt(job, channel, watcher, runtime, stepper, inspection, forked=True)
+    except SystemExit as leaving:
+        template.leave(leaving.code, name)
+    template.leave(0, name)
+
+
+def _enter_project(job: dict[str, Any], add_script_folder: bool) -> None:
     if "folder" in job:
         os.chdir(job["folder"])
     first = job.get("first_folder", os.path.dirname(os.path.realpath(job["path"])))
     if add_script_folder and first:
         sys.path.insert(0, os.path.abspath(first))
     sys.path += job.get("last_folders", ())
-    if job["root"]:
-        Project(channel, job["root"]).install()
-    if "control_fd" not in job:
-        _attempt(job, channel, runtime, stepper, inspection)
-        return
-
-    from . import template
-
-    sys.argv = [job["path"]]
-    job_path, events_fd = template.serve(job["control_fd"], job["preload"], runtime)
-    channel.attach(events_fd)
-    job = _read(job_path)
-    name = _module_name(job["path"])
-    try:
-        _attempt(job, channel, runtime, stepper, inspection, forked=True)
-    except SystemExit as leaving:
-        template.leave(leaving.code, name)
-    template.leave(0, name)
-
-
-def _read(path: str) -> Any:
-    with open(path, encoding="utf-8") as file:
-        return json.load(file)
 
 
 def _attempt(
     job: dict[str, Any],
     channel: Channel,
+    watcher: ImportWatcher,
     runtime: Runtime,
     stepper: Stepper,
     inspection: Inspection,
@@ -93,8 +103,9 @@ def _attempt(
 ) -> None:
     forensics.allow_stacks(job["dump_path"], job["dump_signal"], job["supervisor_pid"])
     sys.argv = [job["path"], *job["args"]]
-    if "private" in job:
-        private.enter(job)
+    sys.path[1:1] = job.get("own_folders", ())
+    if "connected" in job:
+        reuse.mark_connections(job["connected"], watcher)
     inspection.begin()
     try:
         if forked:

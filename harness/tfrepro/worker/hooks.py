@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from typing import Any, Callable, Mapping, Sequence
 
 from .imports import ImportWatcher
@@ -38,6 +39,15 @@ def patch(
     """Hook the methods of the class at each place. One `owner` hooks a method only once."""
     for module, _, name in (f"{root}.{place}".partition(":") for root in roots for place in places):
         watcher.after(module, functools.partial(_patch, name, hooks, f"_tfrepro_{owner}"))
+
+
+def patch_module(watcher: ImportWatcher, name: str, hooks: Mapping[str, Hook], owner: str) -> None:
+    """Hook the functions of a module, which may have been imported already."""
+    action = functools.partial(_patch, "", hooks, f"_tfrepro_{owner}")
+    if name in sys.modules:
+        action(sys.modules[name])
+    else:
+        watcher.after(name, action)
 
 
 def _patch(name: str, hooks: Mapping[str, Hook], mark: str, module: Any) -> None:

@@ -2,8 +2,8 @@
 
 It adopts every orphan of the tree, so that neither `setsid` nor a double fork escapes it. Its standard
 input is a pipe from the harness: when that closes, because the harness wants the attempt ended or has itself
-been killed, it kills the tree. It is started by path with `python -I -S`, so it imports no other module of
-the worker. A template uses `Keeper` for the attempts that it forks.
+been killed, it kills the tree. It is started by path with `python -I -S`, so it imports no module of the
+worker by name. A template uses `Keeper` for the attempts that it forks.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import contextlib
 import ctypes
 import json
 import os
+import runpy
 import select
 import shutil
 import signal
@@ -124,7 +125,18 @@ def main() -> None:
     job = json.loads(os.fdopen(0, "rb", 0, closefd=False).readline() or "null")
     if job is None:
         return
-    keeper = Keeper(commands=0, reports=1)
+    keeper = Keeper(commands=0, reports=os.dup(1))  # by the time that `prepare` runs, 1 is the worker's
+
+    def prepare() -> None:
+        if job["confinement"]:
+            confinement = runpy.run_path(os.path.join(os.path.dirname(__file__), "confinement.py"))
+            try:
+                confinement["enter"](job["confinement"], job["scratch"])
+            except OSError as error:
+                keeper.report(failure=f"it could not be isolated: {error}", survivors=[])
+                os._exit(1)
+        prepare_worker()
+
     try:
         worker = subprocess.Popen(
             job["argv"],
@@ -135,14 +147,14 @@ def main() -> None:
             stderr=job["stderr"],
             pass_fds=job["inherit"],
             start_new_session=True,
-            preexec_fn=prepare_worker,
+            preexec_fn=prepare,
         )
     except OSError as error:
         keeper.report(failure=str(error), survivors=[])
         return
     for fd in (job["stdout"], job["stderr"], *job["inherit"]):
         os.close(fd)
-    keeper.keep(worker.pid, job["scratch"])
+    keeper.keep(worker.pid, job["leftover"] or job["scratch"])
 
 
 if __name__ == "__main__":

@@ -7,24 +7,28 @@ import atexit
 import contextlib
 import gc
 import importlib
+import json
 import os
 import socket
 import sys
 import threading
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from . import collector
+from . import collector, confinement
 from .keeper import Keeper, prepare_worker
 from .runtime import Runtime
 
 DESCRIPTORS = 5
 
 
-def serve(control_fd: int, preload: list[str], runtime: Runtime) -> tuple[str, int]:
-    """Fork for each request. Returns only in a fork, with its job's path and its events descriptor."""
+def serve(job: dict[str, Any], runtime: Runtime) -> tuple[dict[str, Any], int]:
+    """Fork for each request. Returns only in a fork, with its job and its events descriptor."""
+    control_fd, outside = job["control_fd"], None
+    if job["confinement"]:
+        outside = confinement.enter_as_template(job["confinement"], job["scratch"])
     os.set_inheritable(control_fd, False)
     with collector.importing():
-        for name in preload:
+        for name in job["preload"]:
             importlib.import_module(name)
     if runtime.started or threading.active_count() > 1:
         sys.exit("its imports start threads, which a fork would lose")
@@ -40,14 +44,28 @@ def serve(control_fd: int, preload: list[str], runtime: Runtime) -> tuple[str, i
         keeper = Keeper(commands, reports)
         pid = os.fork()
         if pid == 0:
+            own = _confined_job(path, outside, keeper)
             keeper.close()
             control.close()
             _become_worker(stdout, stderr)
-            return os.fsdecode(path), events
+            return own, events
         for fd in (events, stderr, stdout):
             os.close(fd)
         keeper.keep(pid, os.path.dirname(os.fsdecode(path)))
         keeper.close()
+
+
+def _confined_job(path: bytes, outside: int | None, keeper: Keeper) -> Any:
+    try:
+        confinement.leave(outside)
+        with open(path, encoding="utf-8") as file:
+            job = json.load(file)
+        if job["confinement"]:
+            confinement.enter(job["confinement"], job["scratch"])
+    except OSError as error:
+        keeper.report(failure=f"it could not be isolated: {error}")
+        os._exit(1)
+    return job
 
 
 def _become_worker(stdout: int, stderr: int) -> None:
@@ -59,6 +77,7 @@ def _become_worker(stdout: int, stderr: int) -> None:
     # An unseeded repro must draw other numbers in each attempt. Python's own generator reseeds itself.
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
+    importlib.invalidate_caches()  # the template has listed other files than this attempt has
 
 
 def leave(code: object, module: str) -> NoReturn:

@@ -90,7 +90,9 @@ class _Plugin:
     def _run_all(self, session: Any, items: dict[tuple[str, str], list[Any]]) -> None:
         wanted = [(os.path.realpath(path), name) for path, name in self._job["tests"]]
         groups = [
-            items.get(test) or [i for place, some in items.items() if _within(place, test) for i in some]
+            items.get(test)
+            or _numbered(items, test)
+            or [i for place, some in items.items() if _within(place, test) for i in some]
             for test in wanted
         ]
         queue = [item for group in groups for item in group][::-1]
@@ -136,6 +138,16 @@ class _Plugin:
         self._channel.send("paused")
         while not os.path.exists(os.path.join(self._job["scratch"], f"go-{number}")):
             time.sleep(POLL_S)
+
+
+def _numbered(items: dict[tuple[str, str], list[Any]], test: tuple[str, str]) -> list[Any]:
+    """`test_login[#2]` is that function's second test. The harness names it so if its id holds a secret."""
+    found = re.fullmatch(r"(.*)\[#(\d+)\]", test[1])
+    if not found:
+        return []
+    same = [some for place, some in items.items() if _within(place, (test[0], found[1]))]
+    number = int(found[2])
+    return same[number - 1] if 1 <= number <= len(same) else []
 
 
 def _within(inner: tuple[str, str], outer: tuple[str, str]) -> bool:

@@ -124,13 +124,19 @@ class Inspector:
         attempt: int = 1,
         variables: Mapping[str, str] | None = None,
         limits: Limits | None = None,
+        exchange: Path | None = None,
     ) -> Look:
-        """Its tag makes it a case of its own, so that no comparison takes it in."""
+        """Its tag makes it a case of its own, so that no comparison takes it in.
+
+        `exchange` is a folder of tfrepro's in which it really writes, for a later look to read.
+        """
         job = self._investigation.jobs()[old]
         assert job
         job = varied(
             job, tag, inspect=dict(options), variables=job.case.workload.variables | dict(variables or {})
         )
+        if exchange:
+            job = replace(job, access=replace(job.access, writable=(*job.access.writable, str(exchange))))
         record = self._investigation.sampler.sample([replace(job, limits=limits or job.limits)], attempt)[0][
             -1
         ]

@@ -18,7 +18,7 @@ def first_difference(inspector: Inspector, change: ChangedResult) -> Explanation
 
     def look(tag: str, *, old: bool) -> Look:
         options: dict[str, Value] = {"what": "layers", "folder": str(folder), "records": tag == "recorded"}
-        return inspector.look(tag, options, old=old)
+        return inspector.look(tag, options, old=old, exchange=folder)
 
     recorded = look("recorded", old=True)
     # The old side replays it too. What differs there is chance.

@@ -1,4 +1,4 @@
-"""Refuse, without running it, a candidate that could do harm or that would have a bug of its own making.
+"""Refuse, without running it, a candidate that would have a bug of its own making.
 
 Each rule takes a print of some part of the code, with all that decides its values. A candidate may lose such
 a part, but not change it. Names are followed as they are written, so a rule can be too careful.
@@ -15,17 +15,13 @@ from pyflakes import checker, messages
 from tfrepro.investigations.reduction import syntax
 from tfrepro.investigations.reduction.syntax import Function, Loop, Trees
 
-# All the arguments of these count. Of a call that writes, the path is the first, or has a telling keyword.
-_DESTROYS = re.compile(
-    r"remove(dirs)?|unlink|rm(tree|dir)|delete_\w+|rename|replace|move|copy(2|file|tree)|truncate|ch(dir|mod|own)"
-    r"|system|[pP]open|run|call|check_(call|output)|exec\w*|spawn\w*|kill(pg)?|_shell|Remove|DeleteRecursively"
-)
-_WRITES = re.compile(
+# The calls that may make a file or take one away.
+_CHANGES_FILES = re.compile(
     r"open|G?File|save\w*|export\w*|write_(file|text|bytes|graph)|to_(csv|json|parquet|pickle|hdf|excel)|tofile"
     r"|extractall|\w*Writer|create_file_writer|\w*Checkpoint(Manager)?|TensorBoard|CSVLogger|BackupAndRestore"
+    r"|remove(dirs)?|unlink|rm(tree|dir)|rename|replace|move|copy(2|file|tree)|chdir"
+    r"|system|[pP]open|run|call|check_(call|output)|_shell"
 )
-_PATH_KEYWORD = re.compile(r"\w*(path|file|dir|directory|name|mode)\w*")
-_ON_A_PATH = ("unlink", "rmdir", "rename", "replace", "write_text", "write_bytes", "open", "chmod")
 _RELEASES = {
     "hang": re.compile(
         r"set|put\w*|release|notify\w*|start|close|shutdown|task_done|enqueue\w*|send\w*|cancel"
@@ -50,7 +46,7 @@ class Guard:
     """Holds candidates against a source that has the trouble.
 
     `waits` is "hang" or "memory" for such a trouble. `verdict` is the user's own check, if that fails.
-    `missing` is the attribute or key that an error says is not there, or A_FILE.
+    `missing` is the attribute or key that an error says is not there, or A_FILE if it is about one.
     """
 
     def __init__(
@@ -64,11 +60,11 @@ class Guard:
         own, new = self._own, _Code(trees)
         return (
             new.undefined <= own.undefined
-            and new.changes <= own.changes
+            and new.signals <= own.signals
             and new.loops(self._waits == "hang") <= own.loops(self._waits == "hang")
             and new.breaks(own)
             and new.unseeded <= own.unseeded
-            and (self._missing != A_FILE or new.changes == own.changes)
+            and (self._missing != A_FILE or new.file_changes == own.file_changes)
             and (not self._missing or new.providers(self._missing) >= own.providers(self._missing))
             and (not self._verdict or new.checks(self._verdict) == own.checks(self._verdict))
             and (not self._waits or self._releases(new))
@@ -100,39 +96,21 @@ class _Code:
         return sum(syntax.callee(c) in SEEDING and not (c.args or c.keywords) for c in self._calls)
 
     @functools.cached_property
-    def changes(self) -> set[Print]:
-        """The calls that delete or write, with what they are told to."""
+    def file_changes(self) -> set[Print]:
+        """The calls that may make or remove a file, with the first things that they are told."""
         found = set()
         for call in self._calls:
             name = syntax.callee(call)
-            if _DESTROYS.fullmatch(name):
-                told = [*call.args, *(keyword.value for keyword in call.keywords)]
-            elif _WRITES.fullmatch(name) and not _only_reads(call):
-                told = call.args[1:2] if _saves_an_object(call) else call.args[: 1 + (name == "open")]
-                told += [k.value for k in call.keywords if _PATH_KEYWORD.fullmatch(k.arg or "path")]
-            else:
-                continue
-            told += [call.func] * (name in _ON_A_PATH)
-            tests = self._conditions(call) if _DESTROYS.fullmatch(name) else []
-            found.add((f"{name}({', '.join(map(ast.unparse, told))})", self._deciding([*told, *tests])))
+            if _CHANGES_FILES.fullmatch(name) and not _only_reads(call):
+                told = [call.func, *call.args[:2], *(keyword.value for keyword in call.keywords)]
+                found.add((", ".join(map(ast.unparse, told)), self._deciding(told[1:])))
         return found
 
-    def _conditions(self, call: ast.Call) -> list[ast.AST]:
-        """Return all that can keep a call from being made: the tests around it, and the exits before it."""
-        found: list[ast.AST] = []
-        sites, seen = [call], set()
-        while sites:
-            site = sites.pop()
-            home = next((f for f in syntax.ancestors(site, self._above) if isinstance(f, Function)), None)
-            scope = home or next(t for t in syntax.ancestors(site, self._above) if isinstance(t, ast.Module))
-            own = (node for node in scope.body if not isinstance(node, Function | ast.ClassDef))
-            exits = [node for node in syntax.walk(own) if _is_exit(node) and node.lineno < site.lineno]  # type: ignore[attr-defined]
-            around = (each for node in (site, *exits) for each in self._controls(node))
-            found += [*exits, *(node.test for node in around if isinstance(node, ast.If))]
-            if home and home not in seen:
-                seen.add(home)
-                sites += [each for each in self._calls if syntax.callee(each) == home.name]
-        return found
+    @functools.cached_property
+    def signals(self) -> set[Print]:
+        """The calls that send a signal. With a smaller number as its target, one would hit other programs."""
+        calls = [call for call in self._calls if syntax.callee(call) in ("kill", "killpg")]
+        return {(ast.unparse(call), self._deciding(call.args)) for call in calls}
 
     def providers(self, missing: str) -> int:
         """Count what could provide the attribute or key of this name."""
@@ -285,11 +263,6 @@ def _targets(node: ast.stmt) -> Iterator[ast.AST]:
             yield receiver
 
 
-def _is_exit(node: ast.AST) -> bool:
-    leaves = isinstance(node, ast.Continue | ast.Break | ast.Return | ast.Raise | ast.Assert)
-    return leaves or syntax.callee(node) in ("exit", "_exit")
-
-
 def _print(node: ast.AST, masked: bool) -> str:
     text = " ".join([type(node).__name__, *map(ast.unparse, syntax.head(node))])
     return re.sub(r"(?<![\w.])\d+(?![\w.])", "N", text) if masked else text
@@ -299,8 +272,3 @@ def _only_reads(call: ast.Call) -> bool:
     modes = [*call.args[1:2], *(keyword.value for keyword in call.keywords if keyword.arg == "mode")]
     plain = isinstance(call.func, ast.Name) and call.func.id == "open"
     return plain and all(isinstance(mode, ast.Constant) and mode.value in ("r", "rb", "rt") for mode in modes)
-
-
-def _saves_an_object(call: ast.Call) -> bool:
-    """Whether its path comes second, after what is saved."""
-    return ast.unparse(call.func).endswith(("saved_model.save", "save_model", "torch.save"))

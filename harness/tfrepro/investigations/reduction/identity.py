@@ -12,6 +12,10 @@ from tfrepro.investigations.reduction.guards import A_FILE
 from tfrepro.model import Activity, Frame, Outcome, Record
 
 Mark = tuple[frozenset[str], tuple[str, ...]]  # the names in a statement, and the library's calls under it
+_FILE_ERRORS = (
+    *("FileNotFoundError", "FileExistsError", "IsADirectoryError", "NotADirectoryError", "PermissionError"),
+    *("NotFoundError", "AlreadyExistsError"),  # TensorFlow's
+)
 
 _NUMBER = re.compile(r"(?<![\w./-])\d+(?![\w/])")
 
@@ -74,7 +78,7 @@ def missing(record: Record) -> str:
     cause = root_cause(raised) if raised else None
     if cause and cause.type in ("AttributeError", "KeyError"):
         return "".join(re.findall(r"'([^']+)'", cause.message)[-1:])
-    return A_FILE * bool(cause and cause.type in ("FileNotFoundError", "NotFoundError"))
+    return A_FILE if cause and cause.type in _FILE_ERRORS else ""
 
 
 def verdict(draft: Draft, record: Record) -> ast.stmt | None:

@@ -1,27 +1,27 @@
 """Keep the smallest draft so far, decide which candidates are worth a trial, and confirm the last."""
 
 import contextlib
+import hashlib
+import os
 import shutil
-import tempfile
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tfrepro import store
+from tfrepro import store, temporary
 from tfrepro.investigations.reduction import passes
 from tfrepro.investigations.reduction.draft import Draft, first_draft
 from tfrepro.investigations.reduction.guards import Guard
 from tfrepro.investigations.reduction.oracles import Oracle, oracle_for
 from tfrepro.investigations.reduction.watching import Watched
 from tfrepro.investigations.search import Budget, Investigation, OutOfTime
-from tfrepro.model import SMALLEST, CannotRunError, Failure, Record, Reduced, Status, Trial
+from tfrepro.model import SMALLEST, CannotRunError, Failure, Record, Reduced, Status, Trial, UsageError
 from tfrepro.runner import Job, Listener, Runner
 from tfrepro.trouble import failures
 from tfrepro.trouble.sampler import Sampler
 from tfrepro.trouble.trackers import Tracker, Undecided
-from tfrepro.worker.private import PROBE_LOG
 
 QUIET_S = 20.0  # after which it says that it is still at work
 MOST_DRAFTS = 64  # that are kept to fall back on
@@ -29,7 +29,7 @@ MOST_DRAFTS = 64  # that are kept to fall back on
 
 @dataclass
 class _State:
-    """What reduction.json holds, for `--resume`."""
+    """What reduction.json holds, for `--resume`. Its drafts keep their secrets, so it lies in sources/."""
 
     start: str  # the case and the trouble that it is about
     drafts: list[Draft] = field(default_factory=list)  # ever smaller
@@ -40,6 +40,7 @@ class _State:
     finished: bool = False
     forks: bool = True  # until what forks have accepted fails in a fresh process
     unconfirmed: int = 0
+    written: set[str] = field(default_factory=set)  # digests of the files that were put into the folder
 
 
 class _Notices(Listener):
@@ -60,13 +61,12 @@ class Reducer(contextlib.AbstractContextManager["Reducer"]):
         self._original_lines = code.lines
         first = first_draft(code, Path(tracker.start.directory))
         start = f"{tracker.start.case.key} {first.key} {getattr(tracker.trouble, 'signature', '')}"
-        self.state = _State(start, [first])
-        with contextlib.suppress(store.Unreadable):
-            stored = store.read_json(self._store.folder / store.REDUCTION, _State)
-            self.state = stored if stored.start == start else self.state
+        self.state = _load_state(self._store.folder, _State(start, [first]))
+        self._require_own_files()
         self._stack = contextlib.ExitStack()
-        self._scratch = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="tfrepro-trials-")))
-        self._runner: Runner | None = None
+        self._trials = self._stack.enter_context(store.Store(self._stack.enter_context(temporary.folder())))
+        runner = Runner(self._trials, _Notices(investigation.listener), warm_caches=not original.cold_caches)
+        self._runner = self._stack.enter_context(contextlib.closing(runner))
         stuck = code.innermost(evidence.threads[0].frames) if evidence and evidence.threads else None
         self.oracle: Oracle = oracle_for(
             tracker.trouble, Sampler(self._attempt), self._jobs, original, stuck.code if stuck else ""
@@ -162,7 +162,6 @@ class Reducer(contextlib.AbstractContextManager["Reducer"]):
         state.drafts.append(candidate)
         if len(state.drafts) > MOST_DRAFTS:
             del state.drafts[1 : MOST_DRAFTS // 2 : 2]
-        self._store.save(store.REDUCTION, state)
         self._write()
         self._report(before)
         return True
@@ -191,13 +190,14 @@ class Reducer(contextlib.AbstractContextManager["Reducer"]):
         state.finished = True
 
     def _prune(self) -> None:
-        log = self._scratch / PROBE_LOG
-        watched = Watched(self.draft, log)
-        self.state.trials += 1
-        if self.oracle.ends_alike(watched.probed()) and log.exists():
-            any(
-                self.offer(watched.pruned(self.oracle.waits, values=v), same_work=True) for v in (True, False)
-            )
+        with self._runner.workspaces.shared_folder() as folder:
+            log = folder / "ran.jsonl"
+            watched = Watched(self.draft, log)
+            self.state.trials += 1
+            if self.oracle.ends_alike(watched.probed()) and log.exists():
+                for values in (True, False):
+                    if self.offer(watched.pruned(self.oracle.waits, values=values), same_work=True):
+                        break
 
     def _confirmed(self) -> Record:
         """Go back, in ever longer strides, to a draft that holds in fresh processes. Returns its attempt."""
@@ -233,27 +233,38 @@ class Reducer(contextlib.AbstractContextManager["Reducer"]):
         return self.small(draft).jobs()
 
     def _attempt(self, jobs: Sequence[Job]) -> list[Record]:
-        if self._runner is None:
-            trials = self._stack.enter_context(store.Store(self._scratch / "trials"))
-            warm = not self._investigation.witness(self._tracker).cold_caches
-            runner = Runner(trials, _Notices(self._investigation.listener), warm_caches=warm)
-            self._runner = self._stack.enter_context(contextlib.closing(runner))
         records = self._runner.run(jobs)
         for record in records:
-            shutil.rmtree(store.attempt_folder(self._scratch / "trials", record.id))
+            shutil.rmtree(store.attempt_folder(self._trials.folder, record.id))
         return records
 
+    def _require_own_files(self) -> None:
+        """Raises UsageError if the user has changed smallest.py or a module, or has put one there."""
+        for name in (SMALLEST, *self.draft.names.values()):
+            path = self._store.folder / name
+            if not os.path.lexists(path):
+                continue
+            if not (path.is_file() and _digest(path.read_bytes()) in self.state.written):
+                raise UsageError(f"{path} is not as tfrepro wrote it; move it away, and go on with --resume")
+
     def _write(self, *, nothing: bool = False) -> None:
-        files, folder = {} if nothing else self.draft.beside(), self._store.folder
+        """Save the state, and write the smallest draft without its secrets."""
+        self._require_own_files()
+        scrubber, folder = self._store.scrubber(), self._store.folder
+        files = {}
+        for name, text in ({} if nothing else self.draft.beside()).items():
+            files[name] = scrubber.source(text).encode()
+            self.state.written.add(_digest(files[name]))
+        self._store.save(store.REDUCTION, self.state)  # first, so that it knows every file that is written
         with store.writing(folder):
             for name in {SMALLEST, *self.draft.names.values()} - files.keys():
                 (folder / name).unlink(missing_ok=True)
                 for parent in _parents(folder, name):
                     with contextlib.suppress(OSError):
                         parent.rmdir()
-            for name, text in files.items():
+            for name, data in files.items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                store.replace_file(folder / name, text.encode())
+                store.replace_file(folder / name, data)
 
     def _report(self, before: int) -> None:
         lines, trials = self.draft.lines, self.state.trials
@@ -270,6 +281,25 @@ class Reducer(contextlib.AbstractContextManager["Reducer"]):
 def reduce(investigation: Investigation, budget: Budget) -> Reduced:
     with Reducer(investigation, investigation.follow(*investigation.jobs()), budget) as reducer:
         return reducer.run()
+
+
+def _load_state(folder: Path, fresh: _State) -> _State:
+    """Return the stored state if it is about the same start, or else the fresh one."""
+    path = folder / store.REDUCTION
+    with contextlib.suppress(FileNotFoundError):
+        (folder / path.name).replace(path)  # where earlier releases have it, with its secrets
+    try:
+        stored = store.read_json(path, _State)
+    except store.Unreadable:
+        return fresh
+    if not stored.written:  # those releases wrote each draft as it is
+        for draft in stored.drafts:
+            stored.written.update(_digest(text.encode()) for text in draft.beside().values())
+    return stored if stored.start == fresh.start else replace(fresh, written=stored.written)
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
 
 
 def _parents(folder: Path, name: str) -> Iterator[Path]:

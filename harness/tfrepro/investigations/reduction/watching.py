@@ -16,13 +16,12 @@ from tfrepro.model import is_withheld
 _PROBE = "_tfrepro_probe"
 _PROBE_SOURCE = """\
 import json
-import os
 
 
 class Seen(dict):
     def __missing__(self, key):
         self[key] = None
-        with open(os.path.join(*{parts!r}), "a") as file:  # a whole path would be led into the copy
+        with open({log!r}, "a") as file:
             file.write(json.dumps(key) + "\\n")
 
 
@@ -70,7 +69,7 @@ class Watched:
             tree.body.insert(max(futures, default=0), ast.Import([ast.alias(_PROBE)]))
         draft = self._draft.with_trees(trees)
         helper = str(PurePosixPath(draft.main).with_name(f"{_PROBE}.py"))
-        return replace(draft, files=draft.files | {helper: _PROBE_SOURCE.format(parts=self._log.parts)})
+        return replace(draft, files=draft.files | {helper: _PROBE_SOURCE.format(log=str(self._log))})
 
     def pruned(self, waits: str, *, values: bool) -> Draft:
         """Return the draft without what never ran, and if asked, with each setting's value in its place."""

@@ -30,9 +30,10 @@ from tfrepro.model import (
     map_strings,
 )
 from tfrepro.model.names import file_name
-from tfrepro.reports.bundle import description, issue, notebook, project, script, secrets, setting
+from tfrepro.reports.bundle import description, issue, notebook, project, script, setting
 from tfrepro.reports.bundle.scrub import Scrubber
 from tfrepro.reports.text import plain
+from tfrepro.scrubbing import secrets_of_files, secrets_of_settings
 from tfrepro.store.codec import FORMAT
 from tfrepro.trouble import failures
 
@@ -76,10 +77,10 @@ class Bundle:
             for name, item in _read(folder, group, records, troubled).items()
         }
         self._scrubber = scrubber = _scrubber([text, *siblings.values()], self._evidence)
-        for content in (*included.texts.values(), *home.texts(read)):
-            scrubber.learn(values=secrets.in_text(content))
-        texts = {**siblings, "": stored}
-        scrubber.learn(values=[texts.get(path, "")[start:end] for path, start, end in workload.secret_spans])
+        scrubber.learn(values=store.stored_secrets(folder, [troubled.witness]))
+        scrubber.learn(values=secrets_of_files(home.paths(read)))
+        for content in included.texts.values():
+            scrubber.learn(values=secrets_of_settings(content))
         caveats = _caveats(troubled, [text, *siblings.values()], left, siblings)
         caveats += [*filter(None, [alone.caveat]), *project.caveats(read, included)]
         self.troubled = troubled = self._scrubbed_case(troubled)
@@ -94,7 +95,7 @@ class Bundle:
         if troubled.change and (hidden := script.show(troubled.change, code, kind)):
             caveats.append(hidden)
         main, layout = code.pop(""), scrubber.value(layout)
-        data = {name: scrubber.text(t).encode(errors="surrogateescape") for name, t in included.texts.items()}
+        data = {name: included.encoded(name, scrubber.settings(t)) for name, t in included.texts.items()}
         data = {scrubber.text(name): content for name, content in (data | included.binary).items()}
         plain_error = bool(troubled.signature and troubled.signature.what == Outcome.ERROR)
         options = {"about_memory": bool(memory), "timed": not plain_error}
@@ -232,10 +233,7 @@ def _read(
 def _scrubber(sources: Sequence[str], evidence: dict[str, str | Record]) -> Scrubber:
     scrubber = Scrubber.of_this_machine()
     for source in sources:
-        if tree := imports.parse(source):
-            scrubber.learn_from_source(tree)
-        else:
-            scrubber.learn(values=secrets.in_text(source))
+        scrubber.learn_from_source(source)
     for item in evidence.values():
         if isinstance(item, str):
             scrubber.learn_from(item, users=False)  # a wheel's log has its builder's /home/conda and the like

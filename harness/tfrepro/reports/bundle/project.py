@@ -1,7 +1,6 @@
 """What of a user's project travels with a bundle: the modules that ran, and the files that are named."""
 
 import ast
-import contextlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,9 +9,9 @@ from pathlib import Path
 from tfrepro import store
 from tfrepro.catalog import imports
 from tfrepro.model import Record, UsageError
+from tfrepro.scrubbing import decode_settings
 
 MOST_LISTED = 20
-MOST_CONFIG_BYTES = 1 << 20
 _NOT_DATA = (store.MANIFEST, store.VERIFICATION, "pyvenv.cfg")
 MOST_BYTES = 100 << 20
 
@@ -29,6 +28,10 @@ class Layout:
 class Included:
     texts: dict[str, str] = field(default_factory=dict)
     binary: dict[str, bytes] = field(default_factory=dict)
+    encodings: dict[str, str] = field(default_factory=dict)  # of the texts
+
+    def encoded(self, name: str, text: str) -> bytes:
+        return text.encode(self.encodings[name], "surrogateescape")
 
 
 class Project:
@@ -84,12 +87,8 @@ class Project:
         inside = (path for path in map(os.path.abspath, named) if Path(path).is_relative_to(self._base))
         return sorted({self.place(path) for path in (*inside, *(evidence.reads if evidence else ()))})
 
-    def texts(self, places: Iterable[str]) -> Iterator[str]:
-        """Yield the small files at these places, whose secrets the run may have printed."""
-        for path in (self._base / place for place in places):
-            with contextlib.suppress(OSError):
-                if path.is_file() and path.stat().st_size <= MOST_CONFIG_BYTES:
-                    yield path.read_text("utf-8", "replace")
+    def paths(self, places: Iterable[str]) -> list[Path]:
+        return [self._base / place for place in places]
 
     def relocated(self, record: Record, included: Iterable[str]) -> Record:
         """Return the record with arguments that name the bundle's copies, where they had absolute paths."""
@@ -137,8 +136,7 @@ def caveats(read: Sequence[str], included: Included) -> list[str]:
 
 
 def _add(found: Included, name: str, data: bytes) -> None:
-    """Text in any single-byte encoding keeps its bytes, and is scrubbed like UTF-8."""
-    if b"\0" in data:
-        found.binary[name] = data
+    if decoded := decode_settings(data):
+        found.texts[name], found.encodings[name] = decoded
     else:
-        found.texts[name] = data.decode(errors="surrogateescape")
+        found.binary[name] = data

@@ -1,25 +1,22 @@
-"""Remove who and where from text, source code and records."""
+"""Remove who and where, as well as secrets, from text, source code and records."""
 
 import ast
 import builtins
 import contextlib
 import getpass
-import io
 import keyword
 import os
 import re
 import socket
 import sys
-import tokenize
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeVar
 
 from tfrepro.catalog.imports import parse
-from tfrepro.model.redaction import secret_values, without_secrets
-from tfrepro.model.secrets import REDACTED, SHORTEST, map_strings, pattern_of
-from tfrepro.reports.bundle import secrets
+from tfrepro.model.redaction import secret_values
+from tfrepro.model.secrets import REDACTED, map_strings
+from tfrepro.scrubbing.scrubber import COLOUR, MARKED, SecretScrubber
 
 T = TypeVar("T")
 USER, HOST, GPU = "anonuser", "anonhost", "GPU-UUID"  # the first two are valid inside an identifier
@@ -42,10 +39,6 @@ _ENCODED_HOME = r"(?i)(%2F(?:home|Users)%2F)(?:[\w.-]|%40)+"
 _GPU_UUID = re.compile(r"\b(?:GPU|MIG)-(?:GPU-)?[0-9a-f]{8}(?:(?:-?[0-9a-f]{4}){2,6})", re.IGNORECASE)
 # How TensorFlow's CUDA diagnostics name the machine.
 _LOGGED_HOST = re.compile(r"(?:\] hostname: |information for host: |running on this host \()([\w.-]+)")
-# A terminal's colour code, also as source, JSON or a repr spells it.
-_COLOUR = re.compile(r"(?:\x1b|\\(?:x1[bB]|0?33|u001[bB]|e))(?:\[[0-9;:]*[mK]|\(B)")
-_SEAM = re.compile(r"""(["']) ?\+ ?\1""")  # between two literals, in a line that a traceback quotes
-_BINDS_TIGHTER = ("*", "%", ".", "[")  # than the + between two strings
 _BETWEEN = r"""["']?\]?\s?[=:]\s?["']?"""
 _USER_BEFORE = (
     rf"(?:(?:user(?:_?name)?|logname|login|owner){_BETWEEN}|--user(?:name)? |~|-of-"
@@ -57,14 +50,14 @@ _HOST_BEFORE = (
 )
 
 
-class Scrubber:
+class Scrubber(SecretScrubber):
     """Tell it what is private, then pass everything through it."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._users: set[str] = set()
         self._hosts: set[str] = set()
         self._homes: set[str] = set()
-        self._secrets: set[str] = set()
         self._words = set(_ORDINARY)
         self._rules: list[tuple[re.Pattern[str], str]] | None = None
 
@@ -102,7 +95,7 @@ class Scrubber:
         self._hosts -= {"localhost", "localhost.localdomain"}
         self._homes.update(home.rstrip("/") for home in homes if home.startswith("/"))
         self._homes -= {"", "/tmp"}
-        self._secrets.update(value for value in values if len(value) >= 3)
+        self.learn_secrets(values)
         self._words.update(word.lower() for word in words)
         self._rules = None
 
@@ -110,102 +103,35 @@ class Scrubber:
         """A run can come from another account or machine, which its paths and logs then give away."""
         self.learn(users=_ANY_HOME.findall(text) if users else (), hosts=_LOGGED_HOST.findall(text))
 
-    def learn_from_source(self, tree: ast.AST) -> None:
-        nodes = list(ast.walk(tree))
-        attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+    def learn_from_source(self, source: str) -> None:
+        super().learn_from_source(source)
+        tree = parse(source)
+        attributes = [node for node in ast.walk(tree) if isinstance(node, ast.Attribute)] if tree else []
         own = {node.attr for node in attributes if isinstance(node.ctx, ast.Store)}
-        self.learn(values=secrets.in_source(tree), words={node.attr for node in attributes} - own)
-
-    def text(self, text: str) -> str:
-        """A colour code can stand between a name and its secret, so a text that hides one loses them."""
-        bare = _COLOUR.sub("", text)
-        clean = self._text(bare)
-        return text if clean == bare else clean
+        self.learn(words={node.attr for node in attributes} - own)
 
     def value(self, value: T) -> T:
         """Always without colours, so that a failure reads the same with its secret and without it."""
-        return map_strings(lambda text: self._text(_COLOUR.sub("", text)), value)
+        return map_strings(lambda text: self.text(COLOUR.sub("", text)), value)
 
-    def _text(self, text: str) -> str:
-        if text in self._secrets:
-            return REDACTED
-        if _SEAM.search(text):
-            text = "\n".join(map(self._seamless, text.split("\n")))
-        return self._replaced(text)
+    def _stand_in(self, secret: str) -> str:
+        return REDACTED
 
-    def _seamless(self, line: str) -> str:
-        joined = _SEAM.sub("", line)
-        return joined if joined != line and REDACTED in self._replaced(joined) else line
-
-    def _replaced(self, text: str) -> str:
-        text = _GPU_UUID.sub(GPU, without_secrets(text))
+    def _replaced(self, text: str, *, unnamed: bool) -> str:
+        text = _GPU_UUID.sub(GPU, MARKED.sub(REDACTED, super()._replaced(text, unnamed=unnamed)))
         for pattern, replacement in self._compiled():
             text = pattern.sub(replacement, text)
         return text
 
-    def source(self, source: str) -> str:
-        """Token by token, so that no replacement can reach across a quote or an operator."""
-        lines = io.StringIO(source).readlines()
-        starts = [0]
-        for line in lines:
-            starts.append(starts[-1] + len(line))
-        try:
-            tokens = list(tokenize.generate_tokens(io.StringIO(source).readline))
-        except (tokenize.TokenError, SyntaxError):
-            return self.text(source)
-        spans = [
-            [starts[min(row - 1, len(lines))] + column for row, column in (token.start, token.end)]
-            for token in tokens
-        ]
-        texts = [source[start:end] for start, end in spans]
-        clean = [self._token(token.type, text) for token, text in zip(tokens, texts, strict=True)]
-        for run in _added_up(tokens, _adjacent_strings(tokens)):
-            joined = self._joined([texts[index] for index in run], [clean[index] for index in run])
-            for index, text in zip(run, joined, strict=True):
-                clean[index] = text
-        parts, done = [], 0
-        for (start, end), text, scrubbed in zip(spans, texts, clean, strict=True):
-            if scrubbed != text:
-                parts += [source[done:start], scrubbed]
-                done = end
-        return "".join([*parts, source[done:]])
-
-    def _joined(self, literals: list[str], clean: list[str]) -> list[str]:
-        """A secret that is split over several literals, or spelt with escapes, shows only in their value."""
-        value, left = _evaluated(literals), _evaluated(clean)
-        if value is None:
-            return clean
-        if isinstance(value, bytes):
-            wanted: str | bytes = self.text(value.decode("latin-1")).encode("latin-1", "replace")
-        else:
-            wanted = self.text(value)
-        return clean if wanted in (value, left) else [repr(wanted), *[repr(wanted[:0])] * (len(clean) - 1)]
-
-    def _token(self, kind: int, text: str) -> str:
-        if kind == tokenize.NAME:
-            for pattern, replacement in self._compiled():
-                text = pattern.sub(replacement, text) if replacement in (USER, HOST) else text
-            return text
-        if kind == tokenize.STRING and (
-            parts := re.fullmatch(r"""(\w*("{3}|'{3}|"|'))(.*)\2""", text, re.DOTALL)
-        ):
-            clean = parts[1] + self.text(parts[3]) + parts[2]
-            if clean == text or parse(clean):
-                return clean
-            pieces = re.split(r"(\{[^{}]*\})", parts[3])  # the code in an f-string was taken for text
-            pieces[::2] = map(self.text, pieces[::2])
-            pieces[1::2] = map(self.source, pieces[1::2])
-            return parts[1] + "".join(pieces) + parts[2]
-        return (
-            self.text(text)
-            if kind == tokenize.COMMENT or tokenize.tok_name[kind].endswith("_MIDDLE")
-            else text
-        )
+    def _identifier(self, name: str) -> str:
+        for pattern, replacement in self._compiled():
+            if replacement in (USER, HOST):
+                name = pattern.sub(replacement, name)
+        return name
 
     def _compiled(self) -> list[tuple[re.Pattern[str], str]]:
         if self._rules is None:
-            rules = [(_secret_pattern(value), REDACTED) for value in _longest_first(self._secrets)]
-            rules += [
+            rules = [
                 (_PATH_START + re.escape(home) + _PATH_END, "~")
                 for home in _longest_first(self._homes | {"/root"})
             ]
@@ -231,51 +157,3 @@ class Scrubber:
 
 def _longest_first(names: set[str]) -> list[str]:
     return sorted(names, key=lambda name: (-len(name), name))
-
-
-def _secret_pattern(value: str) -> str:
-    if len(value) < SHORTEST:  # removed only where it is named, or stands alone
-        return rf"""(?<=["']){re.escape(value)}(?=["'])"""
-    return pattern_of([value])
-
-
-def _adjacent_strings(tokens: Sequence[tokenize.TokenInfo]) -> Iterator[list[int]]:
-    """The positions of plain literals that Python joins into one."""
-    run: list[int] = []
-    for index, token in enumerate(tokens):
-        if token.type == tokenize.STRING and not re.match(r"(?i)r?f", token.string):
-            run.append(index)
-        elif run and token.type not in (tokenize.NL, tokenize.COMMENT):
-            yield run
-            run = []
-
-
-def _added_up(tokens: Sequence[tokenize.TokenInfo], runs: Iterable[list[int]]) -> Iterator[list[int]]:
-    """Join the runs of literals that have only a + between them."""
-
-    def beside(index: int, step: int) -> int:
-        index += step
-        while tokens[index].type in (tokenize.NL, tokenize.COMMENT):
-            index += step
-        return index
-
-    joined: list[int] = []
-    open_at = None  # the + that follows them
-    for run in runs:
-        before, after = beside(run[0], -1), beside(run[-1], 1)
-        free = all(tokens[index].string not in _BINDS_TIGHTER for index in (before, after))
-        if joined and not (free and before == open_at):
-            yield joined
-            joined = []
-        joined += run
-        open_at = after if free and tokens[after].string == "+" else None
-    yield from filter(None, [joined])
-
-
-def _evaluated(literals: Sequence[str]) -> str | bytes | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            value: str | bytes = ast.literal_eval(" ".join(literals))
-    except (SyntaxError, ValueError):
-        return None
-    return value

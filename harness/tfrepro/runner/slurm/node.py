@@ -1,16 +1,16 @@
 """The part that runs on the node: find the device, make the attempt with the local runner, hand it back."""
 
 import atexit
+import contextlib
 import json
 import os
 import signal
 import socket
-import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
 
-from tfrepro import devices
+from tfrepro import devices, temporary
 from tfrepro.environments import interpreter
 from tfrepro.model import CannotRunError, Case, TfreproError
 from tfrepro.runner.job import Job, Listener
@@ -41,8 +41,9 @@ def work(folder: str) -> None:
     order, notices = ticket.order(), _Notices()
     job = _job_on_node(order, node)
     before = _check_queue(ticket)
-    with tempfile.TemporaryDirectory(prefix="tfrepro-") as scratch, Store(Path(scratch)) as local:
-        (record,) = Runner(local, notices, warm_caches=order.warm_caches).run([job])
+    with temporary.folder() as scratch, Store(scratch) as local:
+        with contextlib.closing(Runner(local, notices, warm_caches=order.warm_caches)) as runner:
+            (record,) = runner.run([job])
         # Slurm signals a job's processes one by one, so the workload may have died of a signal that has yet
         # to arrive here. Even a clean exit can be a script's answer to SIGTERM.
         time.sleep(SETTLE_S)

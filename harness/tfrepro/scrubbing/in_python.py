@@ -1,29 +1,39 @@
-"""Find the secrets in source code, by the names that it gives to its literals."""
+"""Find the secrets in Python source, by the names that it gives to its literals and by their looks."""
 
 import ast
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from tfrepro.catalog.imports import parse
-from tfrepro.model.redaction import SCHEME, argument_secrets, is_login, secrets_in
-from tfrepro.model.secrets import Secrecy, is_secret, looks_made_up, secrecy, url_passwords
+from tfrepro.model.random_values import random_spans
+from tfrepro.model.redaction import SCHEME, argument_secrets, is_login, named_secrets_in, secrets_in
+from tfrepro.model.secrets import NOUNS, SHORTEST, Secrecy, is_secret, looks_made_up, secrecy, url_passwords
+from tfrepro.scrubbing.in_settings import setting_spans
 
 Binding = tuple[str, ast.AST | None]
 # Calls that take a name and then its value or default, and calls that only wrap or decode their argument.
 _NAME_AND_VALUE = re.compile(r"get|pop|(get|put|set)env|env|setdefault|config|DEFINE_\w+|(add_|put)header")
 _WRAPPER = re.compile(r"str|bytes|list|tuple|(frozen)?set|Secret\w*|\w*b64decode|fromhex|choice|cycle")
 _LOGIN = re.compile(r"login|authenticate|\w*Auth|\w*Credentials?")
+_TELLING = re.compile(f"{NOUNS}|login|://", re.IGNORECASE)
 
 
-def in_text(source: str) -> Iterator[str]:
-    """The secrets of a source that does not parse, as far as its single lines show them."""
-    yield from secrets_in(source)
-    for tree in filter(None, (parse(line.strip()) for line in source.splitlines())):
-        yield from in_source(tree)
+@functools.lru_cache(maxsize=1024)  # every attempt has the same modules
+def secrets_of_source(source: str) -> frozenset[str]:
+    """Of a source that does not parse, those that its single lines show."""
+    found = {source[start:end] for start, end in random_spans(source)}
+    if tree := parse(source):
+        return frozenset(found.union(_in_tree(tree, source)))
+    found.update(secrets_in(source))
+    for line in filter(_TELLING.search, source.splitlines()):
+        if tree := parse(line.strip()):
+            found.update(_in_tree(tree, line))
+    return frozenset(found)
 
 
-def in_source(tree: ast.AST) -> Iterator[str]:
+def _in_tree(tree: ast.AST, source: str) -> Iterator[str]:
     nodes = list(ast.walk(tree))
     functions = {node.name: node.args for node in nodes if isinstance(node, ast.FunctionDef)}
     bindings = [binding for node in nodes for binding in _bindings(node, functions)]
@@ -41,10 +51,24 @@ def in_source(tree: ast.AST) -> Iterator[str]:
                 credential = re.sub(f"(?i)^{SCHEME}", "", _text(part))
                 yield from [credential] * is_secret("password", credential)
     for node in nodes:
-        if isinstance(node, ast.Constant) and (text := _text(node)):
-            yield from (*url_passwords(text), *filter(looks_made_up, secrets_in(text)))
-        elif isinstance(node, ast.List | ast.Tuple) and any(_text(e).startswith("--") for e in node.elts):
-            yield from argument_secrets([_text(element) for element in node.elts])
+        if isinstance(node, ast.Constant | ast.BinOp) and (text := _text(node)):
+            yield from _in_literal(text, source)
+        elif isinstance(node, ast.List | ast.Tuple):
+            words = [_text(element) for element in node.elts]
+            if any(word.startswith("--") for word in words):
+                yield from argument_secrets(words)
+
+
+def _in_literal(text: str, source: str) -> Iterator[str]:
+    if len(text) < SHORTEST:
+        return
+    yield from url_passwords(text)
+    yield from filter(looks_made_up, named_secrets_in(text))
+    if "\n" in text:  # a file of settings, or a docstring
+        yield from filter(looks_made_up, (text[start:end] for start, end in setting_spans(text)))
+    for start, end in random_spans(text):
+        if text[start:end] not in source:  # in pieces; a whole one was judged with the words around it
+            yield text[start:end]
 
 
 def _is_handed_on(name: str, text: str) -> bool:
