@@ -246,16 +246,7 @@ class Runner:
         except CannotRunError as error:
             return self._commit(job, folder, replace(blank, result=not_run(str(error))), Timeline())
         seen = _with_files(seen, folder, workspace, job)
-        blame = isolation.Blame.UNKNOWN
-        if not slot.seat:  # one that takes turns cannot start again, since its partner would have to as well
-            blame = self._opinions.blame(on_device, seen.evidence, workspace, cancel)
-        if blame is isolation.Blame.OVERLAY:
-            self.workspaces.give_up_overlays()
-            raise _StartAgain
-        result = diagnose(case, seen.evidence, seen.timeline, self._host.system)
-        same_in_a_copy = blame is isolation.Blame.WORKLOAD
-        if why := isolation.obstruction(seen.evidence, result, workspace, job, same_in_a_copy=same_in_a_copy):
-            result = not_run(why)
+        result = self._diagnose(on_device, seen, workspace, cancel, takes_turns=slot.seat is not None)
         hide = secret_remover(self._store, folder, case.workload, seen)
         evidence, result = self._conclude(case, seen, result, hide)
         record = replace(
@@ -276,6 +267,28 @@ class Runner:
             process.close()
         self._fitness.review(on_device, seen, record.result, baseline, cancel)
         return stored
+
+    def _diagnose(
+        self,
+        job: Job,
+        seen: Observation,
+        workspace: isolation.Workspace,
+        cancel: threading.Event,
+        *,
+        takes_turns: bool,
+    ) -> Result:
+        """A failure that the isolation caused is not the workload's. Raises _StartAgain."""
+        blame = isolation.Blame.UNKNOWN
+        if not takes_turns:  # such an attempt cannot start again, since its partner would have to as well
+            blame = self._opinions.blame(job, seen.evidence, workspace, cancel)
+        if blame is isolation.Blame.OVERLAY:
+            self.workspaces.give_up_overlays()
+            raise _StartAgain
+        result = diagnose(job.case, seen.evidence, seen.timeline, self._host.system)
+        same_in_a_copy = blame is isolation.Blame.WORKLOAD
+        if why := isolation.obstruction(seen.evidence, result, workspace, job, same_in_a_copy=same_in_a_copy):
+            return not_run(why)
+        return result
 
     def _conclude(
         self, case: Case, seen: Observation, result: Result, hide: Callable[[str], str]
