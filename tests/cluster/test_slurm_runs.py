@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import signal
 import sys
@@ -11,6 +12,7 @@ import pytest
 
 from support import fake_tensorflow, gpus, slurm
 from support.cli import alive, eventually
+from support.machines import MACHINES, launcher_of
 from tfrepro import store
 
 # Notes its process and job, and then waits for as long as the test wants.
@@ -113,7 +115,37 @@ def test_attempts_land_in_the_same_store_and_tables(cli, cluster):
     assert [node, *map(asked.get, ("Partition", "TimeLimit", "MinMemoryNode", "CPUs/Task", "Comment"))] == [
         *("node1", "urgent", "00:06:00", "10G", "4", "two")
     ]
-    assert not (folder / ".slurm").exists()
+    assert not (folder / "sources/.slurm").exists()
+
+
+@pytest.mark.parametrize("machine", ["root", "docker"])
+def test_repeats_have_files_of_their_own_on_a_node(cli, cluster, machine):
+    if (launcher := launcher_of(machine)) is None:
+        pytest.skip(f"this machine cannot pass for {machine}")
+    cli.write("launch", f'exec {shlex.join(launcher)} "$@"')
+    wrap(cli, "sbatch", f"""sed -i 's|^exec |exec sh {cli.folder}/launch |' "$1\"""")
+    cli.write("model.txt", "released")
+    script = cli.write("work.py", "import os\nos.rename('model.txt', 'moved.txt')")
+    assert cli.run(script, "--executor", "slurm", "--repeat", 2).returncode == 0
+    found = [(record.isolation, record.evidence.created, record.evidence.deleted) for record in cli.records()]
+    assert found == [(MACHINES[machine][1], ("moved.txt",), ("model.txt",))] * 2
+    assert [path.name for path in cli.folder.glob("*.txt")] == ["model.txt"]
+
+
+def test_a_killed_harness_leaves_no_secret_outside_sources(cli, cluster, launch):
+    script = cli.write("work.py", WAITS + "    password = 'FAKEword'\n")
+    option = ["--sbatch", "comment=https://me:FAKElogin@tracker.invalid"]
+    process = launch(script, *option)
+    starts(cli, 1)
+    process.kill()
+    finish(process)
+    cli.write("go", "")
+    eventually(lambda: not cluster.jobs())
+    out = cli.folder / "out"
+    holders = [path for path in out.rglob("*") if path.is_file() and b"FAKE" in path.read_bytes()]
+    assert {path.relative_to(out).parts[0] for path in holders} == {"sources"}
+    assert finish(launch("--resume")) == 2  # it has to be given again
+    assert (finish(launch("--resume", *option)), len(starts(cli))) == (0, 1)
 
 
 def test_the_gpu_is_found_and_pinned_on_the_node(cli, cluster, tmp_path):
@@ -220,7 +252,7 @@ def test_ctrl_c_cancels_the_jobs_which_jobs_bounds_and_secrets_stay_off_the_disk
 def test_a_second_ctrl_c_does_not_stop_the_cancelling(cli, cluster, launch):
     wrap(cli, "scancel", "kill -INT -$PPID")  # the harness's process group, as a terminal would
     process = launch(cli.write("work.py", ""), "--sbatch", "hold")
-    eventually(lambda: list(cli.folder.glob("out/.slurm/*/*_submitted.pkl")))
+    eventually(lambda: list(cli.folder.glob("out/sources/.slurm/*/*_submitted.pkl")))
     os.killpg(process.pid, signal.SIGINT)
     assert (finish(process), cluster.jobs()) == (130, [])
 
@@ -293,9 +325,9 @@ def test_a_job_that_fits_one_of_its_partitions_waits_its_turn(cli, cluster, laun
 def test_what_the_node_cannot_see_is_named(cli, cluster, launch):
     scripts = [cli.write(name, "") for name in ("no_script.py", "no_folder.py")]
     process = launch(*scripts, "--sbatch", "hold")
-    eventually(lambda: len(list(cli.folder.glob("out/.slurm/*/*_submitted.pkl"))) == 2)
+    eventually(lambda: len(list(cli.folder.glob("out/sources/.slurm/*/*_submitted.pkl"))) == 2)
     (cli.folder / "no_script.py").unlink()
-    for order in cli.folder.glob("out/.slurm/*/order.json"):
+    for order in cli.folder.glob("out/sources/.slurm/*/order.json"):
         if json.loads(order.read_text())["job"]["case"]["workload"]["name"] == "no_folder":
             order.parent.rename(cli.folder / "elsewhere")
     cluster("scontrol", "release", ",".join(cluster.jobs()))

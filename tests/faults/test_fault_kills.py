@@ -94,4 +94,4 @@ def test_no_kill_loses_or_doubles_an_attempt_or_leaves_a_process(cli, processes,
     started = (cli.folder / "started").read_text().split()
     assert len(tokens) == len(set(tokens) & set(started)) == 2 * len(repeats)
     assert len(started) <= len(tokens) + kills * jobs
-    assert not (out / ".partial").exists()
+    assert not (out / "sources/.partial").exists()

@@ -10,6 +10,7 @@ import zipfile
 import pytest
 
 import tfrepro
+from support.cli import eventually
 from tfrepro.model import Change, Outcome
 from tfrepro.scrubbing import SecretScrubber
 
@@ -56,6 +57,19 @@ def test_a_run_and_its_bundle(cli):
     assert f"<redacted> 1 {cli.folder} sha1 {HEX[::-1]}" in log_of(done)
     assert tfrepro.bundle("out").exit_code == 0
     assert holders(done.folder) == []
+
+
+def test_a_run_that_is_killed_while_an_attempt_prints_one(cli):
+    cli.write("a.py", "print('done')")
+    cli.write("b.py", "import time\nprint('password=FAKEword', flush=True)\ntime.sleep(60)")
+    out = cli.folder / "out"
+    process = cli.start("run", "a.py", "b.py", "--env", sys.executable, "--device", "cpu", "--out", out)
+    try:
+        eventually(lambda: any(b"FAKE" in log.read_bytes() for log in out.rglob("b-*/log.txt")))
+    finally:
+        process.kill()
+        process.communicate()
+    assert holders(out) == []
 
 
 def test_a_notebooks_skipped_installation(cli):

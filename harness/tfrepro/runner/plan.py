@@ -40,6 +40,7 @@ _WITH_SECRETS = {
     "env": "--env",
     "extra": "--with",
     "param": "--param",
+    "sbatch": "--sbatch",
     "args": "the script's arguments after --",
 }
 
@@ -216,6 +217,7 @@ class OpenRun:
             options,
             args=self._storable_arguments(options.args),
             param=self._storable_arguments(options.param),
+            sbatch=redact_arguments(options.sbatch),
             setenv=tuple(f"{name}={redact_urls(value)}" for name, value in (variables | hidden).items()),
             env=tuple(map(redact_urls, options.env)),
             extra=tuple(map(redact_urls, options.extra)),

@@ -9,6 +9,7 @@ from tfrepro.store.reader import (
     MANIFEST,
     REDUCTION,
     SEARCH,
+    SOURCES,
     TEXT,
     VERIFICATION,
     answered,

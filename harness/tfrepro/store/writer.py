@@ -38,7 +38,7 @@ from tfrepro.temporary import FULL
 
 DEFAULT_PARENT = Path("results")
 LOCK = ".lock"
-PARTIAL = ".partial"
+PARTIAL = f"{reader.SOURCES}/.partial"  # an attempt's log has its secrets until the attempt ends
 SET_ASIDE = "damaged"
 
 

@@ -17,7 +17,7 @@ from tfrepro.model import Record
 from tfrepro.runner.job import Job
 from tfrepro.runner.slurm.queue import PREFIX
 
-FOLDER = ".slurm"
+FOLDER = f"{store.SOURCES}/.slurm"  # a job hands back copies of the code, with their secrets
 VARIABLES = "TFREPRO_JOB_VARIABLES"  # the workload's, which may be secret and so travel outside any file
 ARGUMENTS = "TFREPRO_JOB_ARGUMENTS"  # likewise its arguments and parameters, if they hold a secret
 _ORDER, _RESULT, _DELIVERY = "order.json", "result", "delivery.json"
@@ -84,7 +84,7 @@ class Ticket:
     def deliver(self, run: Path, delivery: Delivery) -> None:
         draft, name = self.folder / f".{uuid.uuid4().hex}", delivery.record.id
         draft.mkdir()  # fails if the ticket was withdrawn
-        for part in (store.attempt_folder(Path(), name), store.source_file(Path(), "").parent):
+        for part in (store.attempt_folder(Path(), name), store.SOURCES):
             if (run / part).is_dir():
                 shutil.copytree(run / part, draft / part)
         store.write_json(draft / _DELIVERY, delivery)
