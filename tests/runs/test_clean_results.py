@@ -170,3 +170,40 @@ def test_a_test_whose_id_holds_a_secret_is_named_by_its_place(cli, monkeypatch):
     found = [(record.case.workload.target, record.result.outcome) for record in done.records]
     assert found == [("test_login[none]", Outcome.OK), ("test_login[#2]", Outcome.ERROR)]
     assert not holders(done.folder)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        '"user,password", [("ann", "FAKEword")]',
+        '["user", "password"], [pytest.param("ann", "FAKEword")]',
+        '"password", ["FAKEword"]',
+    ],
+)
+def test_a_parameter_of_a_test_is_a_secret_by_its_name(cli, arguments):
+    source = f"""
+        import pytest
+        @pytest.fixture
+        def user(): ...
+        @pytest.mark.parametrize({arguments})
+        def test_login(user, password):
+            raise ValueError(password)
+    """
+    done = tfrepro.run(cli.write("test_a.py", source), **HERE)
+    assert [record.case.workload.target for record in done.records] == ["test_login[#1]"]
+    assert not holders(done.folder)
+
+
+@pytest.mark.parametrize("repeat", [1, 2], ids=["in place", "isolated"])
+def test_a_secret_from_a_file_outside_the_project_is_removed(cli, tmp_path_factory, repeat):
+    settings = tmp_path_factory.mktemp("home") / "login.json"
+    settings.write_text('{"user": "ann", "password": "FAKEword"}')
+    source = f"import json\nraise ValueError(list(json.load(open({str(settings)!r})).values()))"
+    done = tfrepro.run(cli.write("a.py", source), repeat=repeat, **HERE)
+    assert done.records[0].evidence.raised.message == "['ann', '<redacted>']"
+    assert done.records[0].evidence.reads == ()
+    assert not holders(done.folder)
+
+
+def test_the_time_of_a_token_is_no_secret():
+    assert SecretScrubber().text("time per token: 7654ms") == "time per token: 7654ms"

@@ -80,7 +80,7 @@ _ITEM = re.compile(rf"[\[(,]\s*{_QUOTED}")
 # What a script computes: a fraction, and unless it is named as a password, a call, a tensor or token ids.
 _FRACTION = re.compile(r"[-+]?\d*\.\d+(?:[eE][-+]?\d+)?%?(?:,[-+\d.eE]+)*")
 _CALL = re.compile(r"[A-Za-z_][\w.]*[(\[]")
-_TOKEN_IDS = re.compile(r"\d{1,7}(?:,\d{1,7})*")
+_TOKEN_IDS = re.compile(r"\d{1,7}(?:,\d{1,7})*|[\d.]{1,9}[mun]?s")  # or the time that one took
 
 
 def without_secrets(text: str, before: str = "") -> str:

@@ -20,4 +20,5 @@ def secret_remover(store: Store, folder: Path, workload: Workload, seen: Observa
         scrubber.learn_from_source(source)
     root = Path(workload.root or Path(workload.path).parent)
     scrubber.learn_secrets(secrets_of_files(root / name for name in seen.evidence.reads))
+    scrubber.learn_secrets(secrets_of_files(map(Path, seen.reads_elsewhere)))
     return scrubber.text

@@ -112,6 +112,8 @@ def _passed(call: ast.Call, functions: Mapping[str, ast.arguments]) -> Iterator[
     if own := functions.get(function):
         names = [name for name in map(_label, own.posonlyargs + own.args) if name not in ("self", "cls")]
         yield from zip(names, args, strict=False)
+    elif len(args) > 1 and function == "parametrize":
+        yield from _parametrized(args[0], args[1])
     elif len(args) > 1 and _NAME_AND_VALUE.fullmatch(function):
         yield _label(args[0]), args[1]
     elif len(args) == 2 and _LOGIN.fullmatch(function):
@@ -120,6 +122,22 @@ def _passed(call: ast.Call, functions: Mapping[str, ast.arguments]) -> Iterator[
         yield "token", args[0]
     elif args and function.startswith("set"):
         yield function, args[-1]
+
+
+def _parametrized(names: ast.expr, rows: ast.expr) -> Iterator[Binding]:
+    """pytest takes the names in one text or in a list, and a row may be a call of `pytest.param`."""
+    if isinstance(names, ast.Tuple | ast.List):
+        labels = [_text(name) for name in names.elts]
+    else:
+        labels = _text(names).replace(",", " ").split()
+    for row in rows.elts if isinstance(rows, ast.Tuple | ast.List) else ():
+        match row:
+            case ast.Call(function, values) if _label(function) == "param":
+                yield from zip(labels, values, strict=False)
+            case ast.Tuple(values) | ast.List(values) if len(labels) > 1:
+                yield from zip(labels, values, strict=False)
+            case _:
+                yield from zip(labels, [row], strict=False)
 
 
 def _unpacked(target: ast.expr, value: ast.expr) -> Iterator[Binding]:

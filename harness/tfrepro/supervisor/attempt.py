@@ -47,6 +47,7 @@ class Observation:
     printed: dict[str, str]  # the ends of standard output and standard error
     printed_more: bool  # than that
     code: Code  # the project's modules that it imported
+    reads_elsewhere: tuple[str, ...]  # the first files that it read outside the project
 
 
 class Session(contextlib.AbstractContextManager["Session"]):
@@ -150,7 +151,8 @@ def supervise(
         timeline = Timeline(watch.worker.steps(log.compiled_at), tuple(watch.samples.points()))
         pids, faults = frozenset(watch.tree.seen), tuple(gpu.faults.values())
         variables, code = running.launch.variables, _code(watch.worker, surroundings.locate)
-        return Observation(evidence, timeline, variables, pids, faults, *log.streams(), code)
+        elsewhere = tuple(watch.worker.reads_elsewhere)
+        return Observation(evidence, timeline, variables, pids, faults, *log.streams(), code, elsewhere)
 
 
 def _code(state: WorkerState, locate: Callable[[str], Path]) -> Code:

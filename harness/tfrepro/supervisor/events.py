@@ -109,6 +109,7 @@ class WorkerState:
         self.paused = False  # its test has ended, and it waits to begin the next
         self.modules: dict[str, tuple[str, str]] = {}  # by relative path: the file, and its import folder
         self.reads: dict[str, None] = {}
+        self.reads_elsewhere: list[str] = []
         self._origin = origin
         self._pending = b""
         self._reported = 0  # steps of Keras or a repro
@@ -209,6 +210,8 @@ class WorkerState:
                 self.modules[_encodable(event)["relative"]] = event["path"], event["folder"]
             case "read":
                 self.reads[_encodable(event)["relative"]] = None
+            case "read_elsewhere":
+                self.reads_elsewhere.append(event["path"])
             case "totals":
                 self.traces, self.peak_mib = event["traces"], event["peak_mib"]
                 self.mapped_mib = max(self.mapped_mib, event["mapped_mib"])

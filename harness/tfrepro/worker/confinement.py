@@ -28,6 +28,7 @@ OPEN_TREE_CLONE, MOVE_MOUNT_F_EMPTY_PATH, MOUNT_ATTR_RDONLY = 1, 4, 1
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 PR_SET_NO_NEW_PRIVS, CAPABILITY_VERSION = 38, 0x20080522
 SECCOMP_SET_MODE_FILTER, SECCOMP_SPEC_ALLOW, SECCOMP_NEW_LISTENER = 1, 4, 8
+SECCOMP_WAIT_KILLABLE = 32  # it came in Linux 5.19, as did Landlock's REFER
 # Landlock's rights. Each of the last three came with a later version of it.
 WRITE_FILE, MAKE_AND_REMOVE = 0x2, 0x1FF0
 REFER, REFER_SINCE = 0x2000, 2
@@ -207,6 +208,8 @@ def _install_filter(watcher: dict[str, Any]) -> None:
         link.connect(watcher["address"])
         # Without SPEC_ALLOW, older kernels slow a filtered process down against Spectre.
         flags = SECCOMP_NEW_LISTENER | SECCOMP_SPEC_ALLOW
+        if landlock_version() >= REFER_SINCE:  # then no signal interrupts a call that is being answered
+            flags |= SECCOMP_WAIT_KILLABLE
         listener = _syscall(watcher["seccomp"], SECCOMP_SET_MODE_FILTER, flags, program)
         link.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [listener]))])
         os.close(listener)

@@ -25,9 +25,16 @@ def move_job(job: dict[str, Any]) -> None:
 def enter(copy: dict[str, Any], watcher: ImportWatcher) -> None:
     """Import the project from the copy, even if it is installed in place, and let the copy's links pass."""
     libraries = [os.path.realpath(prefix) for prefix in (sys.prefix, sys.base_prefix)]
-    for index, entry in enumerate(map(os.path.realpath, sys.path)):
-        if _depth(entry, copy["folders"]) > _depth(entry, [copy["prefix"], *libraries]):
-            sys.path[index] = _moved(entry, copy["prefix"])
+
+    def in_the_copy(entry: str) -> str:
+        real = os.path.realpath(entry)
+        is_the_projects = _depth(real, copy["folders"]) > _depth(real, [copy["prefix"], *libraries])
+        return _moved(real, copy["prefix"]) if is_the_projects else entry
+
+    sys.path[:] = map(in_the_copy, sys.path)
+    if os.environ.get("PYTHONPATH"):  # for its children
+        entries = os.environ["PYTHONPATH"].split(os.pathsep)
+        os.environ["PYTHONPATH"] = os.pathsep.join(map(in_the_copy, entries))
 
     def remove_tree(original: Any, args: Any, kwargs: Any) -> Any:
         """`rmtree` refuses a link, and a folder that was not copied is one."""

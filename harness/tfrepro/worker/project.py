@@ -1,4 +1,4 @@
-"""Report which of the project's modules the workload imports, and which of its files it reads."""
+"""Report which of the project's modules the workload imports, and which files it reads."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from .channel import Channel
 MOST_READS = 100
 _LIBRARIES = ("site-packages", "dist-packages")
 _NOT_DATA = (".py", ".pyc", ".pyi", ".so", ".pth")
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/usr/lib/", "/usr/share/")
 _FRAMEWORKS = ("tensorflow", "keras", "tf_keras")
 
 
@@ -28,7 +29,7 @@ class Project:
             if os.path.isfile(os.path.join(folder, name, "__init__.py"))
         }
         self._opened: set[str] = set()
-        self._reads = 0
+        self._reads = self._reads_elsewhere = 0
 
     def install(self) -> None:
         handlers: dict[str, Any] = {"exec": self._executed, "open": self._open}
@@ -61,22 +62,35 @@ class Project:
             self._channel.send("module", path=path, relative=relative, folder=folder)
 
     def _open(self, file: Any, _mode: Any, flags: int) -> None:
-        if isinstance(file, int) or self._reads >= MOST_READS:
+        if isinstance(file, int):
             return
         path = os.path.abspath(os.fsdecode(file))
-        if path.endswith(_NOT_DATA) or path in self._opened or not path.startswith(self._root):
+        is_inside = path.startswith(self._root)
+        count = self._reads if is_inside else self._reads_elsewhere
+        if count >= MOST_READS or path.endswith(_NOT_DATA) or path in self._opened:
             return
         if len(self._opened) < 100 * MOST_READS:
             self._opened.add(path)  # so a file that it wrote first is no input
-        relative, writes = self._relative(path), flags & (os.O_WRONLY | os.O_TRUNC)
-        if relative and not writes and os.path.isfile(path) and "-info/" not in relative:
+        if flags & (os.O_WRONLY | os.O_TRUNC) or self._is_installed(path) or not os.path.isfile(path):
+            return
+        if is_inside:
             self._reads += 1
-            self._channel.send("read", relative=relative)
+            self._channel.send("read", relative=self._relative(path))
+        elif not path.startswith(_SYSTEM):
+            self._reads_elsewhere += 1
+            self._channel.send("read_elsewhere", path=path)  # it may hold a secret, as ~/.netrc does
 
     def _relative(self, path: str) -> str:
-        parts = path[len(self._root) :].split(os.sep)
-        own = path.startswith(self._root) and not path.startswith(self._foreign)
-        return "/".join(parts) if own and not any(part in _LIBRARIES for part in parts) else ""
+        own = path.startswith(self._root) and not self._is_installed(path)
+        return path[len(self._root) :].replace(os.sep, "/") if own else ""
+
+    def _is_installed(self, path: str) -> bool:
+        """Whether it is a file of an environment, or a package's metadata."""
+        parts = (path[len(self._root) :] if path.startswith(self._root) else path).split(os.sep)
+        in_package = any(
+            part in _LIBRARIES or part.endswith((".egg-info", ".dist-info")) for part in parts[:-1]
+        )
+        return in_package or path.startswith(self._foreign)
 
 
 def _names_in(folder: str) -> list[str]:

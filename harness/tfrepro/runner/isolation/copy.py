@@ -90,6 +90,8 @@ class CopyWorkspace(Workspace, contextlib.AbstractContextManager["CopyWorkspace"
     def place(self, path: Path, content: str | Path) -> None:
         """Give the process a file with this text, or a link to this file."""
         self._mirror.place(path, content)
+        if self._writes:
+            self._writes.own_versions.add(self._mirror.inside(path))
         self._placed[str(path)] = os.lstat(self._mirror.inside(path)).st_ctime_ns
 
     def changes(self) -> FileChanges:

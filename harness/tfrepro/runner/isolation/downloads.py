@@ -7,23 +7,38 @@ Other libraries download into folders of their own, and what an attempt added th
 import contextlib
 import datetime
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from tfrepro.environments import downloads_folder, prune_downloads
 from tfrepro.runner.isolation.workspace import FileChange, Request, Workspace
 
 KEPT_FOR = datetime.timedelta(days=7)
-# Each library, with the variable that moves its folder, and where that is otherwise.
+
+
+class _Library(NamedTuple):
+    variable: str  # it moves the library's folder
+    usual_folder: str
+    own_files: str  # how their paths in that folder begin, since a project may keep its own data there too
+
+
 _LIBRARIES = {
-    "tensorflow-datasets": ("TFDS_DATA_DIR", "{home}/tensorflow_datasets"),
-    "tensorflow-hub": ("TFHUB_CACHE_DIR", "{temp}/tfhub_modules"),
-    "kagglehub": ("KAGGLEHUB_CACHE", "{home}/.cache/kagglehub"),
-    "huggingface-hub": ("HF_HUB_CACHE", "{huggingface}/hub"),
+    "tensorflow-datasets": _Library(
+        "TFDS_DATA_DIR", "{home}/tensorflow_datasets", r"downloads/|.+/\d+\.\d+\.\d+/"
+    ),
+    "tensorflow-hub": _Library("TFHUB_CACHE_DIR", "{temp}/tfhub_modules", r"[0-9a-f]{40}\b"),
+    "kagglehub": _Library(
+        "KAGGLEHUB_CACHE",
+        "{home}/.cache/kagglehub",
+        r"(datasets|models|notebooks)/[^/]+/[^/]+/|competitions/",
+    ),
+    "huggingface-hub": _Library("HF_HUB_CACHE", "{huggingface}/hub", r"(models|datasets|spaces)--|blobs/"),
 }
-FOLDER_VARIABLES = ("HF_HOME", "HF_DATASETS_CACHE", *(variable for variable, _ in _LIBRARIES.values()))
+FOLDER_VARIABLES = ("HF_HOME", "HF_DATASETS_CACHE", *(library.variable for library in _LIBRARIES.values()))
 
 
 def library_folders(variables: Mapping[str, str], home: Path, temp: Path) -> dict[str, Path]:
@@ -31,7 +46,7 @@ def library_folders(variables: Mapping[str, str], home: Path, temp: Path) -> dic
     cache = variables.get("XDG_CACHE_HOME") or f"{home}/.cache"
     huggingface = variables.get("HF_HOME") or f"{cache}/huggingface"
     folders = {}
-    for library, (variable, usual) in _LIBRARIES.items():
+    for library, (variable, usual, _) in _LIBRARIES.items():
         chosen = variables.get(variable) or usual.format(home=home, temp=temp, huggingface=huggingface)
         if os.path.isabs(chosen):  # it may be a bucket
             folders[library] = Path(chosen).resolve()
@@ -67,9 +82,10 @@ class Downloads:
             created = [name for name, change in workspace.listed.items() if change is FileChange.CREATED]
             for library, folder in library_folders(request.variables, request.home, request.temp).items():
                 for name in created:
-                    if name.startswith(f"{folder}{os.sep}") and not name.endswith(os.sep):
-                        kept = self._kept / library / Path(name).relative_to(folder)
-                        self._keep(workspace.stored_at(name), kept)
+                    relative = name.removeprefix(f"{folder}{os.sep}")
+                    is_file_inside = relative != name and not name.endswith(os.sep)
+                    if is_file_inside and re.match(_LIBRARIES[library].own_files, relative):
+                        self._keep(workspace.stored_at(name), self._kept / library / relative)
 
     def _keep(self, path: Path, kept: Path) -> None:
         self._kept.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -11,6 +11,7 @@ from typing import Any
 from tfrepro import temporary
 from tfrepro.model import Isolation
 from tfrepro.runner.isolation import seccomp
+from tfrepro.runner.isolation.calls import Paused
 from tfrepro.supervisor import PORTABLE, WORKER
 
 TRIAL_S = 20.0  # a trial takes milliseconds, unless a network file system has stopped answering
@@ -51,7 +52,7 @@ def _can_watch(plan: dict[str, Any], scratch: Path) -> bool:
     """Another program may be watching already, and some machines let no process read another's memory."""
     read = []
 
-    def read_paths(paused: seccomp.Paused) -> None:
+    def read_paths(paused: Paused) -> None:
         with contextlib.suppress(OSError):
             read.append(paused.files())
 
