@@ -176,6 +176,13 @@ def test_a_project_that_is_installed_in_place_writes_beside_its_own_code_in_the_
     assert docker.tfrepro("run", docker.write("a.py", "import shop"), "--repeat", 2).returncode == 0
 
 
+def test_so_does_a_child_that_imports_the_project(docker):
+    docker.write("src/shop/__init__.py", "open(__file__ + '.log', 'x').close()")
+    docker.environ["PYTHONPATH"] = str(docker.folder / "src")
+    source = "import subprocess, sys\nsubprocess.run([sys.executable, '-c', 'import shop'], check=True)"
+    assert docker.tfrepro("run", docker.write("a.py", source), "--repeat", 2).returncode == 0
+
+
 USUAL = {
     "unnamed files": """
         import os, tempfile
@@ -222,6 +229,17 @@ def test_what_is_computed_into_a_librarys_folder_reaches_no_other_attempt(machin
     machine.environ["TFDS_DATA_DIR"] = str(machine.folder)
     script = machine.write("a.py", "open('export', 'x').close()")
     assert machine.tfrepro("run", script, "--repeat", 2).returncode == 0
+
+
+def test_a_projects_own_data_in_a_librarys_folder_is_no_download(machine, server):
+    machine.environ["TFDS_DATA_DIR"] = str(machine.folder / "data")
+    source = f"""
+        import os, urllib.request
+        urllib.request.urlopen("{server.url}/status").read()
+        os.makedirs("data/features", exist_ok=True)
+        open("data/features/train.npy", "x").close()
+    """
+    assert machine.tfrepro("run", machine.write("a.py", source), "--repeat", 2).returncode == 0
 
 
 def test_a_data_set_does_not_use_up_the_copy_that_protects_a_model(macos):

@@ -3,7 +3,7 @@
 import pytest
 
 import tfrepro
-from tfrepro.model import Change, Outcome
+from tfrepro.model import Change
 
 START = """\
 import os, pathlib, shutil, subprocess, sys
@@ -101,6 +101,6 @@ def test_what_the_real_path_cannot_do_is_not_the_workloads_failure(docker, sourc
     script = docker.write("a.py", f"{START}os.mkdir('runs')\n{source}")
     docker.tfrepro("run", script, "--repeat", 2, "--", docker.folder)
     for record in docker.attempts():
-        assert record.result.outcome is Outcome.NOT_RUN
+        assert record.result.obstructed
         assert f"--writable {docker.folder / 'runs'} " in record.result.summary
     assert len(docker.attempts()) == 2

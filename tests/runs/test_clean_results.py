@@ -31,7 +31,7 @@ def holders(folder):
         if path.suffix == ".zip":
             with zipfile.ZipFile(path) as archive:
                 contents |= {name: archive.read(name) for name in archive.namelist()}
-        elif path.is_file() and "sources" not in path.parts:
+        elif path.is_file() and not path.is_relative_to(folder / "sources"):
             contents[path] = path.read_bytes()
     assert len(contents) > 5
     return [name for name, data in contents.items() if b"FAKE" in data or HEX.encode() in data]

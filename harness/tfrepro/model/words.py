@@ -133,7 +133,8 @@ def unprotected(isolation: Isolation) -> str:
     if isolation is Isolation.LANDLOCK_ALONE:
         return (
             "This system does not let tfrepro watch the attempts' system calls. Not protected: the modes and "
-            "times of files, /dev/shm, and before Linux 6.2 a file's length."
+            "times of files, /dev/shm, and before Linux 6.2 a file's length. An absolute path reads your "
+            "file, even if the attempt has written its own."
         )
     return ""
 
