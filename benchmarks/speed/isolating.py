@@ -1,10 +1,11 @@
-"""What files of its own add to an attempt, beside many files and beside a large one."""
+"""What files of its own add to an attempt, beside many files, beside a large one, and to reading files."""
 
 import functools
 import shutil
+import statistics
 import sys
 
-from measuring import Figure, in_turns, require, run_command, timed
+from measuring import Figure, in_turns, require, run_command, tensorflow_python, timed
 
 import tfrepro
 
@@ -15,6 +16,13 @@ NO_NAMESPACES = (
     'echo 0 > /proc/sys/user/max_user_namespaces; exec setpriv --bounding-set=-all --inh-caps=-all "$@"',
     "sh",
 )
+MACHINES = {"overlay": (), "landlock": NO_NAMESPACES}
+READS, READ_ROUNDS = 5000, 9
+READER = f"""\
+open("model", "w").close()
+for number in range({READS}):
+    open(f"data/{{number}}", "rb").read()
+"""
 
 
 def measure(folder):
@@ -24,9 +32,10 @@ def measure(folder):
         fill(project)
         for number in range(MANY):
             (project / f"train{number}.py").write_text("open('model', 'w').write('weights')\n")
-        for isolation, launcher in (("overlay", ()), ("landlock", NO_NAMESPACES)):
+        for isolation, launcher in MACHINES.items():
             yield from figures(project, f"{isolation} beside {what}", isolation, launcher)
         shutil.rmtree(project)
+    yield from reading(folder / "project")
 
 
 def figures(project, what, isolation, launcher):
@@ -48,6 +57,39 @@ def figures(project, what, isolation, launcher):
     detail = f"{few:.1f} s and {many:.1f} s, against {plain_few:.1f} s and {plain_many:.1f} s in place"
     yield Figure(f"{what}, added to an attempt", each, 1, " s", detail)
     yield Figure(f"{what}, added once", few - plain_few - FEW * each, 10, " s", detail)
+
+
+def reading(project):
+    """Under Landlock each open waits for the harness, and an import of TensorFlow opens thousands."""
+    (project / "data").mkdir(parents=True)
+    for number in range(READS):
+        (project / "data" / str(number)).write_bytes(bytes(2000))
+    scripts = {
+        "an import of TensorFlow": "open('model', 'w').close()\nimport tensorflow\n",
+        f"reading {READS:,} small files": READER,
+    }
+    for what, source in scripts.items():
+        (project / "train.py").write_text(source)
+        seconds = {isolation: [] for isolation in ("none", *MACHINES)}
+        for _ in range(READ_ROUNDS):
+            for isolation, taken in seconds.items():
+                taken += attempts_seconds(project, isolation)
+        plain = statistics.median(seconds["none"])
+        for isolation in MACHINES:
+            isolated = statistics.median(seconds[isolation])
+            detail = f"{isolated:.2f} s, against {plain:.2f} s in place"
+            yield Figure(f"{isolation}, added to {what}", isolated - plain, 1, " s", detail)
+
+
+def attempts_seconds(project, isolation):
+    out = project.with_name("out")
+    shutil.rmtree(out, ignore_errors=True)
+    repeat = 1 if isolation == "none" else 2
+    command = run_command(tensorflow_python(), "train.py", "--repeat", repeat, "--out", out)
+    timed([*MACHINES.get(isolation, ()), *command], project)
+    records = tfrepro.load(out).records
+    require(all(record.isolation == isolation for record in records), f"the attempts had no {isolation}")
+    return [record.evidence.wall_s for record in records]
 
 
 def many_files(project):

@@ -51,6 +51,12 @@ os.symlink(real / "export", "best")
 for path in (real / "latest/model", real / "../elsewhere/shortcut/export/model", "best/model"):
     assert open(path).read() == "new"
 """,
+    "a module that it has generated": """
+open("export/generated.py", "w").write("size = 3")
+sys.path.append(str(real / "export"))
+import generated
+assert generated.size == 3
+""",
     "a file at home": """
 open(os.path.expanduser("~/cache"), "w").write("new")
 assert (real.parent / "home/cache").read_text() == "new"
@@ -87,6 +93,22 @@ def test_the_users_last_export_does_not_hide_a_regression(any_machine):
         1,
         Change.REGRESSED,
     )
+
+
+def test_an_import_looks_for_a_librarys_files_without_waiting_for_tfrepro(docker):
+    source = f"""
+        import os
+        open("new", "w").close()
+        stat, marks = os.stat, set()
+        os.stat = lambda path, **keywords: marks.add(keywords.get("dir_fd")) or stat(path, **keywords)
+        import pyflakes
+        [mark] = marks - {{None}}
+        stat({str(docker.folder / "new")!r})
+        stat({str(docker.folder / "new")!r}, dir_fd=mark)
+    """
+    docker.tfrepro("run", docker.write("a.py", source), "--repeat", 2)
+    assert all("dir_fd=mark" in log and "FileNotFoundError" in log for log in docker.logs())
+    assert len(docker.logs()) == 2
 
 
 OUT_OF_REACH = {

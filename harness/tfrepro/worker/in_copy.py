@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from . import hooks
+from . import hooks, libraries
 from .imports import ImportWatcher
 
 
@@ -24,11 +24,11 @@ def move_job(job: dict[str, Any]) -> None:
 
 def enter(copy: dict[str, Any], watcher: ImportWatcher) -> None:
     """Import the project from the copy, even if it is installed in place, and let the copy's links pass."""
-    libraries = [os.path.realpath(prefix) for prefix in (sys.prefix, sys.base_prefix)]
+    environments = [os.path.realpath(prefix) for prefix in (sys.prefix, sys.base_prefix)]
 
     def in_the_copy(entry: str) -> str:
         real = os.path.realpath(entry)
-        is_the_projects = _depth(real, copy["folders"]) > _depth(real, [copy["prefix"], *libraries])
+        is_the_projects = _depth(real, copy["folders"]) > _depth(real, [copy["prefix"], *environments])
         return _moved(real, copy["prefix"]) if is_the_projects else entry
 
     sys.path[:] = map(in_the_copy, sys.path)
@@ -44,6 +44,7 @@ def enter(copy: dict[str, Any], watcher: ImportWatcher) -> None:
         return original(*args, **kwargs)
 
     hooks.patch_module(watcher, "shutil", {"rmtree": remove_tree}, "copy")
+    libraries.install(watcher)
 
 
 def _moved(path: str, prefix: str) -> str:

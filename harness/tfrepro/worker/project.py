@@ -28,6 +28,7 @@ class Project:
             for name in _names_in(folder)
             if os.path.isfile(os.path.join(folder, name, "__init__.py"))
         }
+        self._real_folders: dict[str, str] = {}
         self._opened: set[str] = set()
         self._reads = self._reads_elsewhere = 0
 
@@ -52,7 +53,7 @@ class Project:
         top = name.partition(".")[0]
         if not name or top in _FRAMEWORKS:
             return
-        path = os.path.realpath(code.co_filename)
+        path = self._real_path(code.co_filename)
         depth = name.count(".") + 1 + (os.path.basename(path) == "__init__.py")
         imported_as = "/".join(path.split(os.sep)[-depth:])
         # A copy of one of the project's packages may be installed.
@@ -60,6 +61,15 @@ class Project:
         if relative:
             folder = relative[: -len(imported_as)].rstrip("/")
             self._channel.send("module", path=path, relative=relative, folder=folder)
+
+    def _real_path(self, path: str) -> str:
+        """Each folder is resolved once, since under Landlock every step of that waits for the harness."""
+        if os.path.islink(path):
+            return os.path.realpath(path)
+        folder, name = os.path.split(path if os.path.isabs(path) else os.path.join(os.getcwd(), path))
+        if folder not in self._real_folders:
+            self._real_folders[folder] = os.path.realpath(folder)
+        return os.path.join(self._real_folders[folder], name)
 
     def _open(self, file: Any, _mode: Any, flags: int) -> None:
         if isinstance(file, int):

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
 from typing import Any
 
-from . import hooks
+from . import hooks, libraries
 from .imports import ImportWatcher
 
 
 def share_bytecode(folder: str, watcher: ImportWatcher) -> None:
     """Keep the bytecode that installed libraries lack in `folder`. uv and others install none by default."""
-    libraries = tuple(os.path.join(prefix, "lib") for prefix in (sys.prefix, sys.base_prefix))
 
     def bytecode_path(original: Any, args: Any, kwargs: Any) -> Any:
         usual = original(*args, **kwargs)
-        if usual.startswith(libraries) and not os.path.exists(usual):
+        if usual.startswith(libraries.FOLDERS) and not libraries.exists(usual):
             return folder + usual
         return usual
 

@@ -115,6 +115,17 @@ class Named:
     follows: bool  # whether a link at its end is followed
     by_descriptor: bool = False
 
+    def real_path(self) -> str | None:
+        """Ask the kernel where it leads, if to anything. That is much faster than `steps`."""
+        try:
+            descriptor = os.open(self.path, os.O_PATH if self.follows else os.O_PATH | os.O_NOFOLLOW)
+        except OSError:
+            return None
+        try:
+            return os.readlink(f"/proc/self/fd/{descriptor}")
+        finally:
+            os.close(descriptor)
+
     def steps(self) -> Iterator[tuple[str, list[str]]]:
         """Follow the path as the kernel will, and yield each path on the way. The last is where it leads.
 

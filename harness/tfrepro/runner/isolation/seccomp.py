@@ -8,10 +8,11 @@ import socket
 import struct
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Self
 
 from tfrepro.runner.isolation.calls import AT_EMPTY_PATH, CALLS, Effect, Paused, SystemCall
+from tfrepro.worker.libraries import UNWATCHED
 
 _RECEIVE, _SEND = 0xC0502100, 0xC0182101  # ioctls
 _NOTICE = struct.Struct("=QIIiIQ6Q")  # id, thread, flags, call, architecture, address, arguments
@@ -62,25 +63,25 @@ class Watcher(contextlib.AbstractContextManager["Watcher"]):
         self._server.close()
 
     def _serve(self) -> None:
-        if not self._wait_for(self._server.fileno()):
+        if not any(self._arrivals(self._server.fileno())):
             return
         with self._server.accept()[0] as link:
             listeners = socket.recv_fds(link, 1, 1)[1]
         for listener in listeners:
             try:
-                while self._wait_for(listener):
+                for _ in self._arrivals(listener):
                     with contextlib.suppress(FileNotFoundError, InterruptedError):  # its caller was killed
                         self._answer(listener)
             finally:
                 os.close(listener)
 
-    def _wait_for(self, descriptor: int) -> bool:
-        """Return whether there is something to read. If not, there never will be."""
+    def _arrivals(self, descriptor: int) -> Iterator[bool]:
+        """Yield whenever there is something to read, until there never will be."""
         poll = select.poll()
         poll.register(descriptor, select.POLLIN)
         poll.register(self._stopped, select.POLLIN)
-        events = dict(poll.poll())
-        return self._stopped not in events and bool(events[descriptor] & select.POLLIN)
+        while poll.poll() == [(descriptor, select.POLLIN)]:
+            yield True
 
     def _answer(self, listener: int) -> None:
         import fcntl  # Windows lacks it
@@ -104,8 +105,10 @@ def _filter(architecture: int, calls: dict[int, SystemCall]) -> bytes:
         steps = [notify]
         if call.effect is Effect.CONNECT:  # a send without an address goes on
             steps = [_load(call, "n"), (_IF_ANY_BIT, 0, 1, 0xFFFFFFFF), notify, allow]
-        elif call.effect is Effect.INSPECT and "f" in call.arguments:  # and so does a look at an open file
-            steps = [_load(call, "f"), (_IF_ANY_BIT, 0, 1, AT_EMPTY_PATH), allow, notify]
+        elif call.effect is Effect.INSPECT and "f" in call.arguments:
+            # So does a look at an open file, or at one of a library that is being imported.
+            steps = [_load(call, "f"), (_IF_ANY_BIT, 0, 1, AT_EMPTY_PATH), allow]
+            steps += [_load(call, "d"), (_IF_EQUAL, 0, 1, UNWATCHED), allow, notify]
         program += [(_IF_EQUAL, 0, len(steps), number), *steps]
     return b"".join(struct.pack("HBBI", *instruction) for instruction in (*program, allow))
 
