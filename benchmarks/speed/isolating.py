@@ -17,7 +17,7 @@ NO_NAMESPACES = (
     "sh",
 )
 MACHINES = {"overlay": (), "landlock": NO_NAMESPACES}
-READS, READ_ROUNDS = 5000, 9
+READS, READ_ROUNDS = 5000, 7
 READER = f"""\
 open("model", "w").close()
 for number in range({READS}):
