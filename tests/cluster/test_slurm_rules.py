@@ -117,7 +117,8 @@ def test_a_jobs_own_variables_go_to_sbatch_and_not_to_the_disk(tmp_path, monkeyp
     assert (given["HF_TOKEN"], given["SLURM_CONF"]) == ("hunter2", "slurm.conf")
     assert given.keys().isdisjoint({"OF_THE_CALLER", "SBATCH_TIMELIMIT"})
     assert dict(os.environ) == before
-    assert (ticket.folder.parents[1], ticket.order().directory) == (tmp_path / "out", str(tmp_path / "work"))
+    assert ticket.folder.parent == tmp_path / "out/sources/.slurm"
+    assert ticket.order().directory == str(tmp_path / "work")
     assert not any(b"hunter2" in path.read_bytes() for path in ticket.folder.iterdir())
 
 
