@@ -27,7 +27,8 @@ CHECKPOINTS = """
 """
 
 
-def test_checkpoints_under_the_home_folder_are_not_rotated_away(machine, tensorflow_python):
+def test_checkpoints_under_the_home_folder_are_not_rotated_away(any_machine, tensorflow_python):
+    machine = any_machine
     script = machine.write("train.py", CHECKPOINTS)
     subprocess.run([tensorflow_python, script], cwd=machine.folder, env=machine.environ, check=True)
     machine.fill("stale/deep", 2)
