@@ -22,8 +22,8 @@ from tfrepro.api.results import (
 from tfrepro.investigations import check as checking
 from tfrepro.investigations import sides, stored
 from tfrepro.model import (
-    CAP,
-    LEAST,
+    MAX_ROUNDS,
+    MIN_ATTEMPTS,
     REDACTED,
     THRESHOLD,
     CannotRunError,
@@ -111,8 +111,8 @@ def check(
     if len(call.options.env) != 2 and (call.options.env or not (old_side or new_side or upgrades)):
         raise UsageError("give both --old and --new, or --old and --upgrade (see `tfrepro check --help`)")
     selection = _two_sides(runner.select(call.options, call.directory), old_side, new_side, upgrades)
-    labels, least = [spec.label for spec in selection.specs], max(LEAST, call.options.repeat)
-    base = earlier or CheckOptions(labels[0], labels[1], THRESHOLD, LEAST, CAP)
+    labels, least = [spec.label for spec in selection.specs], max(MIN_ATTEMPTS, call.options.repeat)
+    base = earlier or CheckOptions(labels[0], labels[1], THRESHOLD, MIN_ATTEMPTS, MAX_ROUNDS)
     if [base.old, base.new] != labels:
         raise UsageError(f"cannot resume with other environments: the check was of {base.old} and {base.new}")
     if max_repeat is not None and not (isinstance(max_repeat, int) and max_repeat >= least):

@@ -9,8 +9,8 @@ from tfrepro.devices import CACHE_VARIABLES
 from tfrepro.investigations import code, sides
 from tfrepro.investigations.judgement import judge
 from tfrepro.model import (
-    CAP,
-    LEAST,
+    MAX_ROUNDS,
+    MIN_ATTEMPTS,
     REDACTED,
     CannotRunError,
     CaseComparison,
@@ -176,7 +176,7 @@ def compare_runs(
         for pair in pair_up(cases_in(old, a), cases_in(new, b), f" in {a}" * (len(matched) > 1))
     ]
     # One look, at sides that were run apart.
-    rule = Rule(threshold, max(1, len(pairs)), cap=LEAST, paired=False, criteria=criteria)
+    rule = Rule(threshold, max(1, len(pairs)), cap=MIN_ATTEMPTS, paired=False, criteria=criteria)
     cases = [_judge_stored(pair, rule, (Path(names[0]), Path(names[1])), any_code) for pair in pairs]
     notes = [
         f"{name} is incomplete: {run.outstanding} planned attempts were not made."
@@ -290,12 +290,12 @@ def _remarks(pair: Pair, apart: bool) -> Iterator[str]:
 
 
 def _advice(attempts: int) -> str:
-    if attempts < LEAST:
+    if attempts < MIN_ATTEMPTS:
         return (
-            f"Run both sides with --repeat {LEAST} or more; --repeat {CAP} copes with 5% noise between "
-            "processes. `tfrepro check` samples only as far as it must."
+            f"Run both sides with --repeat {MIN_ATTEMPTS} or more; --repeat {MAX_ROUNDS} copes with 5% "
+            "noise between processes. `tfrepro check` samples only as far as it must."
         )
-    return f"To settle the open cases, run both sides with --repeat {max(CAP, 2 * attempts)}."
+    return f"To settle the open cases, run both sides with --repeat {max(MAX_ROUNDS, 2 * attempts)}."
 
 
 def _match_environments(

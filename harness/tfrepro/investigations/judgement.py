@@ -8,7 +8,7 @@ from tfrepro.diagnosis import DEFECTS, FATAL
 from tfrepro.investigations import coverage, work
 from tfrepro.investigations.points import Point, Records, look, obstacles, points_of_test
 from tfrepro.model import (
-    LEAST,
+    MIN_ATTEMPTS,
     WORSE,
     CaseComparison,
     Change,
@@ -123,7 +123,7 @@ def _advice(points: Sequence[Point], covered: Coverage | None, rule: Rule, round
             return point.basis.measure.words
         return "results" if isinstance(point.basis, ChangedResult) else "failures"
 
-    if rounds < LEAST:
+    if rounds < MIN_ATTEMPTS:
         return ""
     unsure = [point for point in points if point.change is Change.INCONCLUSIVE]
     asked = ["failures"] * rule.criteria.asks(Question.FAILURES) + ["results"] * bool(

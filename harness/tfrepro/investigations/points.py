@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from tfrepro.diagnosis import DEFECTS, FATAL
 from tfrepro.investigations import coverage, work
 from tfrepro.model import (
-    LEAST,
+    MIN_ATTEMPTS,
     Change,
     ChangedResult,
     Cost,
@@ -66,8 +66,8 @@ def points_of_test(old: Records, new: Records, rule: Rule) -> Iterator[Point]:
 
 
 def _enough(old: Records, new: Records) -> Iterator[Point]:
-    if min(len(old), len(new)) < LEAST:
-        reason = f"too few attempts: {len(old)} old and {len(new)} new, where each side needs {LEAST}"
+    if min(len(old), len(new)) < MIN_ATTEMPTS:
+        reason = f"too few attempts: {len(old)} old and {len(new)} new, where each side needs {MIN_ATTEMPTS}"
         yield Point(Change.INCONCLUSIVE, reason)
 
 
@@ -118,7 +118,7 @@ def obstacles(old: Records, new: Records, own_settings: bool, changed: str) -> I
         yield Point(Change.NOT_COMPARED, f"the workload changed, so nothing was compared: {changed}")
     elif own_settings:
         return
-    elif other := next((r for r in (*old, *new) if not r.case.workload.may_be(old[0].case.workload)), None):
+    elif other := next((r for r in (*old, *new) if not r.case.workload.same_as(old[0].case.workload)), None):
         why = _difference(old[0].case.workload.public, other.case.workload.public)
         yield Point(Change.NOT_COMPARED, f"the workload changed, so nothing was compared: {why}")
 
@@ -184,7 +184,7 @@ def _outcomes(old: Records, new: Records, alpha: float) -> Iterator[Point]:
 
 
 def _both_fail(old: Records, new: Records) -> Point:
-    enough, brought = min(len(old), len(new)) >= LEAST, _endings(new, unlike=old)
+    enough, brought = min(len(old), len(new)) >= MIN_ATTEMPTS, _endings(new, unlike=old)
     if len(brought) == len(_endings(new)):
         reason = f"old ends in {_ending(old[0])}; new ends in {_ending(new[0])}"
         return Point(Change.FAILING_DIFFERENTLY if enough else Change.NOT_COMPARED, reason, None, brought[0])
@@ -236,7 +236,7 @@ def _left_over(old: Records, new: Records) -> Iterator[Point]:
         if failures.count(old, signature).shown:
             yield Point(Change.UNCHANGED, f"{signature} is still there, {rate}")
         else:
-            change = Change.FAILING_DIFFERENTLY if failure.shown >= LEAST else Change.NOT_COMPARED
+            change = Change.FAILING_DIFFERENTLY if failure.shown >= MIN_ATTEMPTS else Change.NOT_COMPARED
             yield Point(change, f"old never finished, and new shows {signature} {rate}", None, failure)
 
 
@@ -274,7 +274,7 @@ def _costs(old: Records, new: Records, rule: Rule, across_devices: bool) -> Iter
         if measure not in judged:
             yield from [Point(Change.UNCHANGED, "", replace(ratio, shift=Shift.NOT_JUDGED))] if ratio else ()
         elif ratio:
-            said = ratio.high is None and min(len(old), len(new)) < LEAST  # by the case itself
+            said = ratio.high is None and min(len(old), len(new)) < MIN_ATTEMPTS  # by the case itself
             cost = Cost(ratio, threshold := rule.threshold_for(measure), old[0].case.environment.label)
             change, reason = _CHANGES[ratio.shift], "" if said else _reason(ratio, threshold)
             if change is Change.FIXED and (doubt := work.doubt(old, new)):

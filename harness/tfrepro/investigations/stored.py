@@ -86,7 +86,7 @@ class StoredSearch:
         """Return why its answer says nothing about this trouble of this case, or "" if it does."""
         answer, case, trouble = self.answer, troubled.witness.case, troubled.trouble
         start = [c[0] for c in self.cases if c[0].case.workload.key == answer.workload_key]
-        same = any(case.workload.may_be(record.case.workload) for record in (*start, *self.concluded()[0]))
+        same = any(case.workload.same_as(record.case.workload) for record in (*start, *self.concluded()[0]))
         if not (same or case.workload.key == answer.workload_key) or not answer.target.startswith(
             case.device.backend
         ):
@@ -130,7 +130,7 @@ def known_trouble(folder: Path, workload: Workload, backend: Backend) -> Trouble
     own = [
         c
         for c in cases
-        if c.witness.case.workload.may_be(workload) and c.witness.case.device.backend is backend
+        if c.witness.case.workload.same_as(workload) and c.witness.case.device.backend is backend
     ]
     return max(own, key=lambda troubled: bool(troubled.old)).trouble if own else None
 

@@ -13,8 +13,8 @@ from pathlib import Path
 from tfrepro import devices, environments, temporary
 from tfrepro.catalog import source_of
 from tfrepro.model import (
-    CAP,
-    LEAST,
+    MAX_ROUNDS,
+    MIN_ATTEMPTS,
     RISK,
     SCRIPT,
     CannotRunError,
@@ -77,7 +77,7 @@ def confirm_failure(
 ) -> tuple[bool, str]:
     """Return whether the failure showed again, in as many attempts as its rate needs, and the evidence."""
     wanted, records = failure.signature, []
-    for attempts in range(1, (most or (1 if failure.steady else min(failure.needed(RISK), CAP))) + 1):
+    for attempts in range(1, (most or (1 if failure.steady else min(failure.needed(RISK), MAX_ROUNDS))) + 1):
         records.append(scrubbed(sampler.sample([job], attempts)[0][-1]))
         if failures.shows(records[-1], wanted):
             return True, f"{wanted}, in 1 of {attempts} attempts" if attempts > 1 else str(wanted)
@@ -86,7 +86,7 @@ def confirm_failure(
 
 def confirm_cost(sampler: Sampler, old: Job, new: Job, cost: Cost, most: int | None) -> tuple[bool, str]:
     """Return whether the cost showed again by the rule of `check`, and the evidence."""
-    words, rule = cost.measure.words, costs.Rule(cost.threshold, cap=max(most or CAP, LEAST))
+    words, rule = cost.measure.words, costs.Rule(cost.threshold, cap=max(most or MAX_ROUNDS, MIN_ATTEMPTS))
     if (ratio := sampler.ratio(old, new, cost.measure, rule)) is None:
         before, after = sampler.sample([old, new], 1)
         return (
@@ -100,8 +100,8 @@ def confirm_cost(sampler: Sampler, old: Job, new: Job, cost: Cost, most: int | N
 
 def confirm_result(sampler: Sampler, old: Job, new: Job, change: ChangedResult) -> tuple[bool, str]:
     """Return whether the result changed again, and towards the same values, by the rule of `check`."""
-    judged = results.settle(sampler, old, new, LEAST, Criteria(tolerance=change.tolerance), change.key)
-    before, after = sampler.sample([old, new], LEAST)
+    judged = results.settle(sampler, old, new, MIN_ATTEMPTS, Criteria(tolerance=change.tolerance), change.key)
+    before, after = sampler.sample([old, new], MIN_ATTEMPTS)
     leans = [results.leans_new(change, side) for side in (before, after)]
     if judged is None or None in leans:
         return (

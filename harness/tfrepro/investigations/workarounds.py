@@ -7,7 +7,7 @@ from dataclasses import replace
 from tfrepro.investigations import switches
 from tfrepro.investigations.search import Investigation, has_it
 from tfrepro.model import (
-    LEAST,
+    MIN_ATTEMPTS,
     RISK,
     ChangedResult,
     Criteria,
@@ -42,7 +42,7 @@ def workarounds(
     if confirmed.status is not Status.SHOWS:
         raise Undecided(f"only forked attempts have it (fresh: {confirmed}); try --start fresh")
     # Speed is held against fresh attempts, of which a search with forks has made too few.
-    [seen] = sampler.sample([start], max(LEAST, len(confirmed.records)))
+    [seen] = sampler.sample([start], max(MIN_ATTEMPTS, len(confirmed.records)))
     typical = next((record for record in seen if failures.found_in([record])), seen[0])
     report = investigation.entry.script.report
     found = switches.applicable(typical, report.workarounds if report else ())
@@ -58,7 +58,7 @@ def workarounds(
     for name in [name for name, trial in trials.items() if trial.status is Status.CLEAR]:
         # Each switch is one more chance for a flaky failure to stay away by luck.
         trials[name] = _unless_worse(tracker.trial(jobs[name], confirm=True, risk=RISK / len(usable)), seen)
-    before, left = sampler.sample([old], LEAST)[0] if old else [], {}
+    before, left = sampler.sample([old], MIN_ATTEMPTS)[0] if old else [], {}
     for name in [name for name, trial in trials.items() if trial.status is Status.CLEAR]:
         if not to_try[name].params:  # a repro's own switch may well compute something else
             trials[name], left[name] = _unless_changed(trials[name], seen, before, investigation.criteria)

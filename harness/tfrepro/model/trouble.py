@@ -10,8 +10,8 @@ import msgspec
 from tfrepro.model.run import Record
 
 THRESHOLD = 0.10  # the rise in time or memory that counts
-LEAST = 3  # the fewest attempts, on each side, that an answer rests on
-CAP = 30  # the most rounds of a comparison; enough for the whole suite to pass at 5% noise
+MIN_ATTEMPTS = 3  # the fewest attempts, on each side, that an answer rests on
+MAX_ROUNDS = 30  # the most rounds of a comparison; enough for the whole suite to pass at 5% noise
 RISK = 0.05  # of taking a case that has a failure for one that is clear of it
 MOST_CLEAN = 100  # the most clean attempts that are spent on ruling a failure out
 

@@ -193,7 +193,7 @@ class Workload:
         fingerprints = [v for _, v in (*sorted(self.withheld.items()), *sorted(self.withheld_args.items()))]
         return digest(*parts, *self.setup, *filter(None, [self.modules, *fingerprints, self.code, self.data]))
 
-    def may_be(self, other: "Workload") -> bool:
+    def same_as(self, other: "Workload") -> bool:
         """Whether the two are equal, but for secrets of which either stored no trace."""
         both = self, other
         lost = {n: "" for w in both for n, v in w.variables.items() if v == REDACTED and n not in w.withheld}

@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.text import Text
 
 from tfrepro.model import (
-    CAP,
-    LEAST,
+    MAX_ROUNDS,
+    MIN_ATTEMPTS,
     RISK,
     SMALLEST,
     Answer,
@@ -26,7 +26,6 @@ from tfrepro.model import (
     RunOptions,
     Search,
     SearchOptions,
-    Size,
     Smallest,
     Status,
     Triage,
@@ -39,6 +38,7 @@ from tfrepro.model import (
 )
 from tfrepro.reports import explanation, text
 from tfrepro.reports.markdown import bullets, table
+from tfrepro.reports.rerun import rerun_command
 from tfrepro.reports.terminal import new_table
 
 MOST_SHOWN = 60  # lines
@@ -71,11 +71,11 @@ def word(command: str, search: Search, options: RunOptions, own: SearchOptions |
             headline, lines, facts = _bisection(found)
         case Smallest():
             headline, lines, facts = _smallest(found, workload.params)
-            facts["paste"] = _rerun(search, options, own, found.params)
+            facts["paste"] = rerun_command(search, options, own, found.params)
         case Boundary():
             headline, lines, facts = _boundary(found, search)
             facts |= (
-                {"paste": _rerun(search, options, own, {found.parameter: found.first_failing})}
+                {"paste": rerun_command(search, options, own, {found.parameter: found.first_failing})}
                 if facts
                 else {}
             )
@@ -189,14 +189,15 @@ def _rule(trouble: Trouble) -> str:
     if isinstance(trouble, Cost):
         return (
             f"A trial has it above {times(trouble.midpoint)}x, midway between the two sides by ratio. "
-            f"Its whole 95% interval must lie above or below that, or after {CAP} rounds fit only one side."
+            f"Its whole 95% interval must lie above or below that, or after {MAX_ROUNDS} rounds "
+            "fit only one side."
         )
     if isinstance(trouble, ChangedResult):
         return (
             f"A trial has it if this result differs from {trouble.reference}'s by the rule of `check`, "
             "towards the changed values. One attempt screens a trial, and at least three confirm it."
         )
-    clean = trouble.needed(RISK, LEAST)
+    clean = trouble.needed(RISK, MIN_ATTEMPTS)
     return (
         f"The failure showed in {trouble.shown} of {trouble.attempts} attempts. At that rate, {clean} clean "
         f"attempts in a row rule it out with {min(0.999, 1 - trouble.chance_of(clean)):.1%} confidence."
@@ -286,39 +287,6 @@ def _boundary(found: Boundary, search: Search) -> Wording:
         amount = cap and (f"{cap / 2**20:,.0f} MiB" if cap % 2**30 else f"{cap // 2**30} GiB")
         good, bad = f"fits in {amount}" if cap else "fits", "does not"
     return f"{name} {found.last_clear} {good}, {first} {bad}", lines, facts | {"last_clear": found.last_clear}
-
-
-def _rerun(search: Search, options: RunOptions, own: SearchOptions, sizes: Mapping[str, int]) -> str:
-    """Return the command that runs the workload at these sizes."""
-    changes = {name: value for name, value in sizes.items() if value != search.start.workload.params[name]}
-    kept = [given for given in options.param if given.partition("=")[0].strip() not in changes]
-    here = search.start.environment
-    compared = bool(own.old or own.old_side or own.new_side)
-    new = options.env[:1] or ([here.label.split()[0] if here.as_of else here.python] if compared else [])
-    sides = (("old", own.old_side), ("new", own.new_side))
-    named: dict[str, object] = {
-        "variant": search.start.workload.variant,
-        "size": options.size if options.size is not Size.SMOKE else None,
-        "device": options.device if own.new_side.device else search.start.target,
-        "old": own.old or (new if compared else None),
-        "new" if compared else "env": new,
-        **{f"{which}-{name}": value for which, side in sides for name, value in vars(side).items()},
-        "tolerance": own.criteria.tolerance and f"{own.criteria.tolerance * 100:g}%",
-        "ignore": own.criteria.ignore,
-        "with": options.extra,
-        "as-of": options.as_of,
-        "setenv": options.setenv,
-        "memory": options.memory,
-        "host-memory": options.host_memory,
-        "timeout": options.timeout and f"{options.timeout:g}",
-        "stall": options.stall and f"{options.stall:g}",
-        "param": [*kept, *(f"{name}={value}" for name, value in changes.items())],
-    }
-    words = ["tfrepro", "check" if compared else "run", *options.targets]
-    for name, values in named.items():
-        for value in filter(None, values if isinstance(values, list | tuple) else [values]):
-            words += [f"--{name}", str(value)]
-    return shlex.join(words + ["--warm-caches"] * options.warm_caches)
 
 
 def _workarounds(found: Workarounds, old: str) -> Wording:

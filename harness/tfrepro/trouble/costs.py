@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tfrepro.model import CAP, LEAST, THRESHOLD, Criteria, Measure, Ratio, Record, Shift
+from tfrepro.model import MAX_ROUNDS, MIN_ATTEMPTS, THRESHOLD, Criteria, Measure, Ratio, Record, Shift
 from tfrepro.trouble import turns
 
 FALSE_ALARMS = 0.01  # over every look at every comparison
@@ -33,8 +33,8 @@ class Rule:
 
     threshold: float = THRESHOLD
     comparisons: int = 1  # the questions that share the chance of a false alarm
-    cap: int = CAP
-    least: int = LEAST  # the first look
+    cap: int = MAX_ROUNDS
+    least: int = MIN_ATTEMPTS  # the first look
     # The sides took turns, so each sample is held against that of its own round. This cancels the drift
     # of a shared machine, at the price of half the degrees of freedom.
     paired: bool = True
@@ -71,7 +71,7 @@ def compare(
     a, b = ([math.log(max(value, floor / 1000)) for value in side] for side in (old, new))
     before, after = math.exp(statistics.fmean(a)), math.exp(statistics.fmean(b))
     sizes = len(a), len(b)
-    if min(sizes) < LEAST:
+    if min(sizes) < MIN_ATTEMPTS:
         return Ratio(measure, Shift.UNDECIDED, before, after, None, None, sizes)
     low, high, p = _test(a, b, 1 - MISSES / len(rule.looks), rule.paired)
     worst = before + max(before * threshold, floor)
@@ -98,7 +98,7 @@ def ratio(old: Sequence[Record], new: Sequence[Record], measure: Measure, rule: 
         close = list(map(turns.step_ratio, old, new))
         pairs = [(x, x * near if near else y, near) for x, y, near in zip(a, b, close, strict=True)]
         # Whole attempts are so much noisier that they would only blur enough rounds in turns.
-        kept = [pair for pair in pairs if pair[2]] if sum(map(bool, close)) >= LEAST else pairs
+        kept = [pair for pair in pairs if pair[2]] if sum(map(bool, close)) >= MIN_ATTEMPTS else pairs
         a, b = [pair[0] for pair in kept], [pair[1] for pair in kept]
     stepped = speed_measure([*old, *new]) is Measure.STEP
     return compare(a, b, rule, measure, stepped=stepped) if a and b else None

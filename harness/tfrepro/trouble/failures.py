@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tfrepro.diagnosis import NAMELESS, signatures
 from tfrepro.model import (
-    LEAST,
+    MIN_ATTEMPTS,
     Change,
     Failure,
     Kind,
@@ -102,7 +102,7 @@ def rate(hits: int, attempts: int) -> Rate:
 
 def compare_rates(old: Rate, new: Rate, alpha: float, *, alike: bool = True) -> Change:
     """Regressed, fixed, unchanged or inconclusive. `alike` says that the hits were all one failure."""
-    if min(old.attempts, new.attempts) < LEAST:
+    if min(old.attempts, new.attempts) < MIN_ATTEMPTS:
         return Change.INCONCLUSIVE
     if old.hits == new.hits == 0 or (old.hits, new.hits) == (old.attempts, new.attempts):
         return Change.UNCHANGED

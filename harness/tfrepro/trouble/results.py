@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import msgspec
 
 from tfrepro.model import (
-    LEAST,
+    MIN_ATTEMPTS,
     Aspect,
     Backend,
     ChangedResult,
@@ -119,7 +119,7 @@ def compare(
     drew = any(_outputs(record).draws.seeds for record in (*own.old, *own.new))
     streams: Streams = NO_SEEDS if pinned else SEEDS if drew else (*SEEDS, "numpy")
     attempts = min(len(own.old), len(own.new))
-    repeatable = pinned and attempts >= LEAST and not any(grid.varying for grid in telling)
+    repeatable = pinned and attempts >= MIN_ATTEMPTS and not any(grid.varying for grid in telling)
     changed = {
         k: d
         for k, d in suspects.items()
@@ -345,7 +345,7 @@ def _confirm(
     suspects: dict[str, Difference], wider: _Sides | None, alpha: float, pairing: Pairing, strict: bool
 ) -> tuple[dict[str, Difference], dict[str, Difference]]:
     """Return the differences that chance cannot explain, and those that it still might."""
-    if wider is None or len(wider.old) < LEAST:
+    if wider is None or len(wider.old) < MIN_ATTEMPTS:
         return {}, suspects
     confirmed: dict[str, Difference] = {}
     unsure: dict[str, Difference] = {}

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from tfrepro.model import LEAST, Measure, Ratio, Record, Shift, Start
+from tfrepro.model import MIN_ATTEMPTS, Measure, Ratio, Record, Shift, Start
 from tfrepro.runner import Job, unforkable
 from tfrepro.trouble import costs, turns
 
@@ -71,7 +71,7 @@ class Sampler:
 
     def _paired(self, old: Job, new: Job, rounds: int, rule: costs.Rule) -> tuple[Job, Job]:
         """Return the jobs of a round, marked to take turns if they can."""
-        if not (rule.paired and rule.turns and rule.criteria.judges(Measure.STEP)) or rounds <= LEAST:
+        if not (rule.paired and rule.turns and rule.criteria.judges(Measure.STEP)) or rounds <= MIN_ATTEMPTS:
             return old, new
         if not (steps := turns.steps_per_turn(*self.sample([old, new], rounds - 1))):
             return old, new

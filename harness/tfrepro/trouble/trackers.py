@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from tfrepro.model import (
-    CAP,
-    LEAST,
+    MAX_ROUNDS,
+    MIN_ATTEMPTS,
     RISK,
     THRESHOLD,
     CannotRunError,
@@ -94,12 +94,14 @@ class FailureTracker(Tracker):
         # If the failure shows in forks, they do the screening, and one fresh process confirms that it shows.
         twin = self.sampler.forked(job) if self.start.start is Start.FORK else None
         job, glance = twin if twin and not confirm else job, self.trouble.steady and not confirm
-        for attempts in range(1, 2 if glance else self.trouble.needed(risk, LEAST if confirm else 1) + 1):
+        for attempts in range(
+            1, 2 if glance else self.trouble.needed(risk, MIN_ATTEMPTS if confirm else 1) + 1
+        ):
             [records] = self.sampler.sample([job], attempts)
             if (last := failures.read(records[-1], self.trouble.signature)) is not Status.CLEAR:
                 break
         if confirm and not twin and last is Status.SHOWS:
-            [records] = self.sampler.sample([job], max(attempts, LEAST))
+            [records] = self.sampler.sample([job], max(attempts, MIN_ATTEMPTS))
         if shown := self._count(records):
             return Trial(Status.SHOWS, tuple(records), shown)
         if last is not Status.CLEAR:
@@ -205,7 +207,7 @@ class ResultTracker(Tracker):
             return Trial(Status.CLEAR)
         resized = reference.case.key != self._old.case.key  # so that the known values say nothing
         thorough = confirm or (resized and not change.exact)
-        for attempts in (1, LEAST) if thorough else (1,):
+        for attempts in (1, MIN_ATTEMPTS) if thorough else (1,):
             before, after = self.sampler.sample([reference, job], attempts)
             if failed := next((r for r in (*after, *before) if not r.ok), None):
                 return Trial(Status.UNKNOWN if failed.skipped else Status.OTHER, tuple(after), instead=failed)
@@ -216,7 +218,7 @@ class ResultTracker(Tracker):
         if not thorough:
             differs = results.compare(before, after, self._criteria, key=change.key).unsure
             return shown if differs and (leans or resized) else replace(shown, status=Status.CLEAR)
-        judged = results.settle(self.sampler, reference, job, LEAST, self._criteria, change.key)
+        judged = results.settle(self.sampler, reference, job, MIN_ATTEMPTS, self._criteria, change.key)
         if judged and judged.changed:
             return (
                 shown if leans or resized else replace(shown, status=Status.OTHER, instead=judged.changed[0])
@@ -229,7 +231,7 @@ def follow(
     sampler: Sampler,
     bad: Job,
     good: Job | None = None,
-    attempts: int = LEAST,
+    attempts: int = MIN_ATTEMPTS,
     known: Trouble | None = None,
     criteria: Criteria | None = None,
 ) -> Tracker:
@@ -239,7 +241,7 @@ def follow(
     A `known` trouble, which a check or a run has found, is looked for first. Raises Undecided if there is
     nothing to follow, and CannotRunError if a side cannot be run.
     """
-    attempts, criteria = max(LEAST, attempts), criteria or Criteria()
+    attempts, criteria = max(MIN_ATTEMPTS, attempts), criteria or Criteria()
     if good is None and (twin := sampler.forked(bad)):
         require_runs(sampler, [twin])
         # What shows in no fork is looked for again below, in fresh processes.
@@ -337,7 +339,7 @@ def _cost(
 ) -> Tracker:
     """Ask of each measure what `check` asks, the known one first."""
     threshold = known.threshold if known else THRESHOLD
-    rule = costs.Rule(threshold, len(Measure), max(least, CAP), least, criteria=criteria)
+    rule = costs.Rule(threshold, len(Measure), max(least, MAX_ROUNDS), least, criteria=criteria)
     here, there, seen = bad.case.environment.label, good.case.environment.label, []
     order = (Measure.STEP, Measure.FIRST_STEP, Measure.SCRIPT, Measure.HOST_MEMORY, Measure.DEVICE_MEMORY)
     measures = dict.fromkeys((known.measure, *order) if known else order)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tfrepro.devices import GROWTH
 from tfrepro.diagnosis import signatures
-from tfrepro.model import LEAST, Record, Start
+from tfrepro.model import MIN_ATTEMPTS, Record, Start
 from tfrepro.supervisor import PORTABLE, available_mib
 from tfrepro.trouble import failures
 
@@ -24,7 +24,11 @@ def steps_per_turn(old: Records, new: Records) -> int:
     The first rounds are always whole. They give the results, and show what the workload needs.
     """
     whole = [record for record in (*old, *new) if not record.partner]
-    if PORTABLE or len(old) < LEAST or not all(r.ok and r.evidence and r.start is Start.FRESH for r in whole):
+    if (
+        PORTABLE
+        or len(old) < MIN_ATTEMPTS
+        or not all(r.ok and r.evidence and r.start is Start.FRESH for r in whole)
+    ):
         return 0
     if any(not record.ok for record in old) or sum(not record.ok for record in new) > 1:
         return 0  # they may be in each other's way, over a port or a lock
@@ -48,7 +52,7 @@ def undisturbed(old: Records, new: Records) -> tuple[Records, Records]:
     """
     whole = [record for record in (*old, *new) if not record.partner]
     paired = [record for record in new if record.partner]
-    cleared = len(paired) > 1 and sum(r.repeat > paired[-1].repeat for r in new) >= LEAST
+    cleared = len(paired) > 1 and sum(r.repeat > paired[-1].repeat for r in new) >= MIN_ATTEMPTS
     blamed = [*old, *(paired if cleared and not any(record.ok for record in paired) else ())]
     caused = [
         signature

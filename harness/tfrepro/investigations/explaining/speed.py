@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from tfrepro.investigations.explaining.inspector import Inspector, Look, Row
-from tfrepro.model import LEAST, Cost, Culprit, Explanation, Measure, Topic
+from tfrepro.model import MIN_ATTEMPTS, Cost, Culprit, Explanation, Measure, Topic
 
 LEAST_SHARE, MOST_ROWS = 0.03, 10
 TELLING_SHARE = 0.3  # of the difference, that one kind of work must have to be named
@@ -28,7 +28,7 @@ def slower(inspector: Inspector, cost: Cost) -> Explanation:
         before, after = map(_medians, sides)
         total = sum(after.values()) - sum(before.values())
         # A profile that the machine's noise has spoilt is outvoted.
-        if wanted / 2 <= total <= 2 * wanted and attempt >= (1 if cost.ratio.estimate >= 2 else LEAST):
+        if wanted / 2 <= total <= 2 * wanted and attempt >= (1 if cost.ratio.estimate >= 2 else MIN_ATTEMPTS):
             break
     if total < wanted / 4:
         return Explanation(Topic.TIME, doubt="the attempts that were profiled did not show the slowdown")

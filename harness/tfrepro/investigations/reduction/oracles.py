@@ -10,7 +10,7 @@ from dataclasses import replace
 from tfrepro.investigations.reduction import identity
 from tfrepro.investigations.reduction.draft import Draft
 from tfrepro.model import (
-    LEAST,
+    MIN_ATTEMPTS,
     Activity,
     Aspect,
     ChangedResult,
@@ -248,7 +248,7 @@ class ResultOracle(Oracle):
             return False
         if not results.compare([old], [new], criteria, key=change.key).unsure:
             return False
-        before, after = self._run(draft, LEAST, old=True), self._run(draft, LEAST)
+        before, after = self._run(draft, MIN_ATTEMPTS, old=True), self._run(draft, MIN_ATTEMPTS)
         found = results.compare(before, after, criteria, key=change.key).changed
         return any(other.exact and _form(other) == _form(change) for other in found)
 
