@@ -7,17 +7,17 @@ import pytest
 
 from tfrepro.investigations.reduction import passes
 from tfrepro.investigations.reduction.draft import Draft
-from tfrepro.investigations.reduction.guards import Guard
+from tfrepro.investigations.reduction.guards import Guard, Hazard
 
 
 def trees(source):
     return {"s.py": ast.parse(textwrap.dedent(source))}
 
 
-def allows(source, old, new, waits=""):
+def allows(source, old, new, hazard=None):
     source = textwrap.dedent(source)
     assert old in source
-    return Guard(trees(source), waits).allows(trees(source.replace(old, new)))
+    return Guard(trees(source), hazard).allows(trees(source.replace(old, new)))
 
 
 def test_a_signal_may_go_but_its_target_may_not_change():
@@ -65,11 +65,11 @@ KEEPS = """
 
 
 def test_a_leak_is_not_made_by_dropping_a_release_or_a_bound():
-    assert not allows(KEEPS, "batch.clear()", "pass", "memory")
-    assert not allows(KEEPS, "maxlen=9", "", "memory")
+    assert not allows(KEEPS, "batch.clear()", "pass", Hazard.MEMORY)
+    assert not allows(KEEPS, "maxlen=9", "", Hazard.MEMORY)
     assert allows(KEEPS, "batch.clear()", "pass")
     gone = KEEPS.replace("batch = []", "").replace("batch.append(n)", "").replace("batch.clear()", "")
-    assert Guard(trees(KEEPS), "memory").allows(trees(gone))
+    assert Guard(trees(KEEPS), Hazard.MEMORY).allows(trees(gone))
 
 
 class Best:

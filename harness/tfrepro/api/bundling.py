@@ -43,7 +43,7 @@ def bundle(
     ):
         found = Verification(Rerun.NOT_RUN, "--no-verify was given")
         if not no_verify:
-            with store.Store(scratch) as opened, listening(progress, not chosen.signature) as listener:
+            with store.Store(scratch) as opened, listening(progress, bool(chosen.old)) as listener:
                 expected = replace(chosen, trouble=draft.troubled.trouble)
                 found = verify.verify(
                     expected, draft.export, draft.scrubbed, opened, listener, access, repeat

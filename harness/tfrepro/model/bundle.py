@@ -54,6 +54,7 @@ class Export:
     caveats: tuple[str, ...] = ()
     old: "Export | None" = None  # the old side's, if that has settings of its own
     included: dict[str, bytes] = field(default_factory=dict)  # the data and config files that go with it
+    left_out: tuple[str, ...] = ()  # the files that the run read, and that only --include would take
 
 
 class Rerun(StrEnum):

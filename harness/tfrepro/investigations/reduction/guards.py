@@ -9,6 +9,7 @@ import collections
 import functools
 import re
 from collections.abc import Iterable, Iterator
+from enum import Enum
 
 from pyflakes import checker, messages
 
@@ -22,11 +23,20 @@ _CHANGES_FILES = re.compile(
     r"|remove(dirs)?|unlink|rm(tree|dir)|rename|replace|move|copy(2|file|tree)|chdir"
     r"|system|[pP]open|run|call|check_(call|output)|_shell"
 )
+
+
+class Hazard(Enum):
+    """A trouble that a reduction could cause itself, by dropping what ends a wait or frees memory."""
+
+    HANG = "hang"
+    MEMORY = "memory"
+
+
 _RELEASES = {
-    "hang": re.compile(
+    Hazard.HANG: re.compile(
         r"set|put\w*|release|notify\w*|start|close|shutdown|task_done|enqueue\w*|send\w*|cancel"
     ),
-    "memory": re.compile(r"clear\w*|pop\w*|remove|discard|collect|close|reset\w*|cache_clear"),
+    Hazard.MEMORY: re.compile(r"clear\w*|pop\w*|remove|discard|collect|close|reset\w*|cache_clear"),
 }
 _BOUNDS = ("timeout", "maxlen", "maxsize")
 SEEDING = ("seed", "set_seed", "set_random_seed", "default_rng", "RandomState", "Random")
@@ -36,10 +46,12 @@ Print = tuple[str, frozenset[str]]
 Key = tuple[ast.AST | None, str]  # the function that a name is local to, if any, and the name
 
 
-def is_kept(node: ast.stmt, waits: str) -> bool:
+def is_kept(node: ast.stmt, waits: Hazard | None) -> bool:
     """Whether a statement that never ran still belongs to a hang: it is what should have ended the wait."""
-    releases = isinstance(node, ast.Expr) and _RELEASES["hang"].fullmatch(syntax.callee(node.value))
-    return isinstance(node, ast.Break) or (waits == "hang" and bool(releases or isinstance(node, ast.Return)))
+    releases = isinstance(node, ast.Expr) and _RELEASES[Hazard.HANG].fullmatch(syntax.callee(node.value))
+    return isinstance(node, ast.Break) or (
+        waits is Hazard.HANG and bool(releases or isinstance(node, ast.Return))
+    )
 
 
 class Guard:
@@ -50,7 +62,7 @@ class Guard:
     """
 
     def __init__(
-        self, trees: Trees, waits: str = "", verdict: ast.stmt | None = None, missing: str = ""
+        self, trees: Trees, waits: Hazard | None = None, verdict: ast.stmt | None = None, missing: str = ""
     ) -> None:
         self._missing = missing
         self._waits, self._verdict = waits, verdict and _print(verdict, masked=True)
@@ -61,7 +73,7 @@ class Guard:
         return (
             new.undefined <= own.undefined
             and new.signals <= own.signals
-            and new.loops(self._waits == "hang") <= own.loops(self._waits == "hang")
+            and new.loops(self._waits is Hazard.HANG) <= own.loops(self._waits is Hazard.HANG)
             and new.breaks(own)
             and new.unseeded <= own.unseeded
             and (self._missing != A_FILE or new.file_changes == own.file_changes)
@@ -72,6 +84,7 @@ class Guard:
 
     def _releases(self, new: "_Code") -> bool:
         """Whether all that frees memory or ends a wait is still there, unless what it acts on has gone."""
+        assert self._waits
         kept = new.releases(self._waits)
         gone = self._own.releases(self._waits) - kept
         return not any(subject in new.subjects for subject, _ in gone)
@@ -161,7 +174,7 @@ class _Code:
                 found.add(texts)
         return found
 
-    def releases(self, waits: str) -> collections.Counter[tuple[str, str]]:
+    def releases(self, waits: Hazard) -> collections.Counter[tuple[str, str]]:
         """What frees memory or ends a wait, each with what it acts on. In an unused function it does not."""
         found: collections.Counter[tuple[str, str]] = collections.Counter()
         used = syntax.used(self._trees)

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from tfrepro.investigations.reduction import identity
 from tfrepro.investigations.reduction.draft import Draft
+from tfrepro.investigations.reduction.guards import Hazard
 from tfrepro.model import (
     MIN_ATTEMPTS,
     Activity,
@@ -40,7 +41,7 @@ MISS = 0.2  # the chance of passing over a candidate that has a flaky failure
 
 
 class Oracle(ABC):
-    waits = ""  # "hang" or "memory", if the trouble is one that dropping a release or a limit could make
+    waits: Hazard | None = None  # if the trouble is one that dropping a release or a limit could make
     verdict: ast.stmt | None = None  # the user's own check, if that is what fails
     missing = ""  # what an error says is not there
 
@@ -104,7 +105,10 @@ class FailureOracle(Oracle):
         super().__init__(sampler, jobs, original)
         self._failure, self._line, what = failure, line, failure.signature.what
         self._hangs = what in (Outcome.HANG, Outcome.TIMEOUT)
-        self.waits = "hang" if self._hangs else "memory" * (what in (Outcome.OOM, Kind.MEMORY_GROWTH))
+        if self._hangs:
+            self.waits = Hazard.HANG
+        elif what in (Outcome.OOM, Kind.MEMORY_GROWTH):
+            self.waits = Hazard.MEMORY
         self._marks: set[identity.Mark] = set()
         self._numbers: list[str] | None = None
 
@@ -193,7 +197,7 @@ class CostOracle(Oracle):
     def __init__(self, sampler: Sampler, jobs: Jobs, original: Record, cost: Cost) -> None:
         super().__init__(sampler, jobs, original)
         self._cost = cost
-        self.waits = "memory" * (cost.measure.unit == "MiB")
+        self.waits = Hazard.MEMORY if cost.measure.unit == "MiB" else None
 
     def learn(self, draft: Draft, *, forks: bool) -> bool:
         return super().learn(draft, forks=forks and not self.waits)  # a fork's memory is not its own

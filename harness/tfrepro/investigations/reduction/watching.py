@@ -71,7 +71,7 @@ class Watched:
         helper = str(PurePosixPath(draft.main).with_name(f"{_PROBE}.py"))
         return replace(draft, files=draft.files | {helper: _PROBE_SOURCE.format(log=str(self._log))})
 
-    def pruned(self, waits: str, *, values: bool) -> Draft:
+    def pruned(self, waits: guards.Hazard | None, *, values: bool) -> Draft:
         """Return the draft without what never ran, and if asked, with each setting's value in its place."""
         trees, ran, seen = self._draft.trees(), set(), dict[int, set[str]]()
         for line in self._log.read_text().splitlines():

@@ -2,3 +2,4 @@
 
 from tfrepro.reports.bundle.contents import Bundle
 from tfrepro.reports.bundle.output import ATTACHMENT_BYTES, reserve
+from tfrepro.reports.bundle.project import describe_left_out

@@ -113,7 +113,10 @@ class Bundle:
         if kept < (made := sum(map(len, groups.values()))):
             caveats.append(f"The zip holds {kept} of the {made} attempts, the failing ones first.")
         self.export: Export = replace(
-            export, included=data, caveats=export.caveats + scrubber.value(tuple(caveats))
+            export,
+            included=data,
+            left_out=scrubber.value(project.left_out(read, included)),
+            caveats=export.caveats + scrubber.value(tuple(caveats)),
         )
 
     def scrubbed(self, value: T) -> T:

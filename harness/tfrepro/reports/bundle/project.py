@@ -120,19 +120,35 @@ def _files_in(folder: Path) -> Iterator[Path]:
             yield from _files_in(path)
 
 
-def caveats(read: Sequence[str], included: Included) -> list[str]:
+def left_out(read: Sequence[str], included: Included) -> tuple[str, ...]:
+    """Return the files and folders that the run read, and of which nothing is included."""
     taken = [*included.texts, *included.binary]
-    left = [path for path in read if not any(name == path or name.startswith(f"{path}/") for name in taken)]
-    lines = [
-        (left, "The run read these files, which the bundle takes only with --include"),
-        (taken, "These files are included"),
-        (list(included.binary), "These files are not text, so they were copied without scrubbing"),
-    ]
-    return [
-        f"{lead}: {', '.join(names[:MOST_LISTED])}{' and more' * (len(names) > MOST_LISTED)}."
-        for names, lead in lines
-        if names
-    ]
+    found = []
+    for path in read:
+        if not any(name == path or name.startswith(f"{path}/") for name in taken):
+            found.append(path)
+    return tuple(found)
+
+
+def describe_left_out(paths: Sequence[str]) -> str:
+    """Word an export's `left_out`, which must not be empty."""
+    return f"The run read these files, which the bundle takes only with --include: {_listed(paths)}."
+
+
+def caveats(read: Sequence[str], included: Included) -> list[str]:
+    found = []
+    if paths := left_out(read, included):
+        found.append(describe_left_out(paths))
+    if taken := [*included.texts, *included.binary]:
+        found.append(f"These files are included: {_listed(taken)}.")
+    if binary := list(included.binary):
+        found.append(f"These files are not text, so they were copied without scrubbing: {_listed(binary)}.")
+    return found
+
+
+def _listed(names: Sequence[str]) -> str:
+    text = ", ".join(names[:MOST_LISTED])
+    return f"{text} and more" if len(names) > MOST_LISTED else text
 
 
 def _add(found: Included, name: str, data: bytes) -> None:
