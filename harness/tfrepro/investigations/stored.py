@@ -8,9 +8,9 @@ from pathlib import Path
 
 from tfrepro import store
 from tfrepro.investigations.check import judge_check
+from tfrepro.investigations.migration import migrate_answer
 from tfrepro.model import (
     TENSORFLOW_DISTRIBUTIONS,
-    THRESHOLD,
     Answer,
     Attempts,
     Backend,
@@ -19,7 +19,6 @@ from tfrepro.model import (
     ChangedResult,
     CheckOptions,
     Comparison,
-    Conclusion,
     Cost,
     Criteria,
     Environment,
@@ -28,14 +27,11 @@ from tfrepro.model import (
     Reduced,
     Run,
     Smallest,
-    Switch,
     Triage,
     Trouble,
     TroubledCase,
     UsageError,
     Verdict,
-    Workaround,
-    Workarounds,
     Workload,
 )
 from tfrepro.trouble import costs, failures, results
@@ -106,7 +102,7 @@ class StoredSearch:
 
 def load_search(folder: Path, run: Run | None) -> StoredSearch:
     answer, cases = store.load_file(folder, store.ANSWER, Answer), _cases(run) if run else ()
-    return StoredSearch(answer if answer.trouble else _typed(answer, cases), cases)
+    return StoredSearch(migrate_answer(answer, cases), cases)
 
 
 def load_comparison(folder: Path, run: Run) -> Comparison | None:
@@ -253,39 +249,6 @@ def _elsewhere(records: Attempts, cases: Sequence[Attempts]) -> tuple[Attempts, 
     """Return the same workload's attempts on the same device, in each other environment."""
     own = records[0].case.workload.key, records[0].case.target
     return tuple(c for c in cases if c is not records and (c[0].case.workload.key, c[0].case.target) == own)
-
-
-def _typed(answer: Answer, cases: Sequence[Attempts]) -> Answer:
-    """Fill in the trouble and the conclusion of an answer that has them only as words and flat facts."""
-    trouble: Trouble | None = None
-    old = {c[0].case.workload.key: c for c in cases if c[0].case.environment.label == answer.reference}
-    for records in cases if answer.followed else ():
-        if answer.measure is None:
-            found = [f for f in failures.found_in(records) if answer.followed.startswith(f.signature.what)]
-            trouble = trouble or next(iter(found), None)
-        elif (before := old.get(records[0].case.workload.key, records)) is not records:
-            ratio = costs.ratio(before, records, answer.measure, costs.Rule(paired=False))
-            if ratio and ratio.estimate > 1 + THRESHOLD:
-                trouble = trouble or Cost(ratio, THRESHOLD, answer.reference)
-    return replace(
-        answer, trouble=trouble, conclusion=_conclusion({k: str(v) for k, v in answer.facts.items()})
-    )
-
-
-def _conclusion(facts: dict[str, str]) -> Conclusion | None:
-    if "package" in facts:
-        after = facts.get("first_bad") or facts.get("first_fixed") or facts["candidates"]
-        last = facts.get("last_good") or facts["last_bad"]
-        return Bisection(facts["package"], "last_bad" in facts, last, tuple(after.split()))
-    if "parameter" in facts:
-        clear = int(facts["last_clear"]) if "last_clear" in facts else None
-        return Boundary(facts["parameter"], int(facts["first_failing"]), clear)
-    if "tried" in facts:
-        return Workarounds(
-            tuple(Workaround(Switch(n)) for n in facts["workarounds"].split()), int(facts["tried"])
-        )
-    sizes = {name.removeprefix("param."): int(v) for name, v in facts.items() if name.startswith("param.")}
-    return Smallest(sizes) if sizes else None
 
 
 def _last(cases: Sequence[Attempts]) -> Attempts:

@@ -229,3 +229,8 @@ def assignments(values: Mapping[str, Value]) -> str:
 def digest(*parts: object) -> str:
     """A short, stable name for JSON-like values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def file_digest(data: bytes) -> str:
+    """Return a short, stable name for a file's content."""
+    return hashlib.sha256(data).hexdigest()[:16]

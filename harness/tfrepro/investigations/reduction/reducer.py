@@ -1,7 +1,6 @@
 """Keep the smallest draft so far, decide which candidates are worth a trial, and confirm the last."""
 
 import contextlib
-import hashlib
 import os
 import shutil
 import time
@@ -14,10 +13,21 @@ from tfrepro import store, temporary
 from tfrepro.investigations.reduction import passes
 from tfrepro.investigations.reduction.draft import Draft, first_draft
 from tfrepro.investigations.reduction.guards import Guard
+from tfrepro.investigations.reduction.migration import migrate_notes
 from tfrepro.investigations.reduction.oracles import Oracle, oracle_for
 from tfrepro.investigations.reduction.watching import Watched
 from tfrepro.investigations.search import Budget, Investigation, OutOfTime
-from tfrepro.model import SMALLEST, CannotRunError, Failure, Record, Reduced, Status, Trial, UsageError
+from tfrepro.model import (
+    SMALLEST,
+    CannotRunError,
+    Failure,
+    Record,
+    Reduced,
+    Status,
+    Trial,
+    UsageError,
+    file_digest,
+)
 from tfrepro.runner import Job, Listener, Runner
 from tfrepro.trouble import failures
 from tfrepro.trouble.sampler import Sampler
@@ -244,7 +254,7 @@ class Reducer(contextlib.AbstractContextManager["Reducer"]):
             path = self._store.folder / name
             if not os.path.lexists(path):
                 continue
-            if not (path.is_file() and _digest(path.read_bytes()) in self.state.written):
+            if not (path.is_file() and file_digest(path.read_bytes()) in self.state.written):
                 raise UsageError(f"{path} is not as tfrepro wrote it; move it away, and go on with --resume")
 
     def _write(self, *, nothing: bool = False) -> None:
@@ -254,7 +264,7 @@ class Reducer(contextlib.AbstractContextManager["Reducer"]):
         files = {}
         for name, text in ({} if nothing else self.draft.beside()).items():
             files[name] = scrubber.source(text).encode()
-            self.state.written.add(_digest(files[name]))
+            self.state.written.add(file_digest(files[name]))
         self._store.save(store.REDUCTION, self.state)  # first, so that it knows every file that is written
         with store.writing(folder):
             for name in {SMALLEST, *self.draft.names.values()} - files.keys():
@@ -285,21 +295,12 @@ def reduce(investigation: Investigation, budget: Budget) -> Reduced:
 
 def _load_state(folder: Path, fresh: _State) -> _State:
     """Return the stored state if it is about the same start, or else the fresh one."""
-    path = folder / store.REDUCTION
-    with contextlib.suppress(FileNotFoundError):
-        (folder / path.name).replace(path)  # where earlier releases have it, with its secrets
+    migrate_notes(folder)
     try:
-        stored = store.read_json(path, _State)
+        stored = store.read_json(folder / store.REDUCTION, _State)
     except store.Unreadable:
         return fresh
-    if not stored.written:  # those releases wrote each draft as it is
-        for draft in stored.drafts:
-            stored.written.update(_digest(text.encode()) for text in draft.beside().values())
     return stored if stored.start == fresh.start else replace(fresh, written=stored.written)
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]
 
 
 def _parents(folder: Path, name: str) -> Iterator[Path]:
