@@ -1,4 +1,4 @@
-"""The commands of docs/your-project.md, from a wheel outside the checkout, on a stand-in for TensorFlow."""
+"""The commands of docs/projects.md, from a wheel outside the checkout, on a stand-in for TensorFlow."""
 
 import os
 import re
@@ -14,7 +14,7 @@ import uv
 from support import wheels
 from support.cli import REPOSITORY
 
-GUIDE = (REPOSITORY / "docs/your-project.md").read_text()
+GUIDE = (REPOSITORY / "docs/projects.md").read_text()
 EXAMPLE = REPOSITORY / "docs/examples/project"
 
 

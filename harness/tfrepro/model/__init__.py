@@ -1,4 +1,4 @@
-"""Frozen types for the project's words; docs/outcomes.md is the glossary.
+"""Frozen types for the project's words; docs/glossary.md defines them.
 
 Each module loads when one of its names is first used: making every class at once would take most of the
 time of `--help`.
