@@ -10,9 +10,8 @@ from tfrepro import store
 from tfrepro.api.bundling import bundle
 from tfrepro.investigations.search import Budget, Investigation
 from tfrepro.investigations.triage import triage
-from tfrepro.model import Answer, ExitCode, Failure, Search, TfreproError, Triage
+from tfrepro.model import Answer, ExitCode, Search, TfreproError, Triage
 from tfrepro.reports import triage as screen
-from tfrepro.reports.text import message
 
 BUNDLE = "bundle"
 Word = Callable[[str | None, Search], Answer]  # words a search as the named step, or as the command itself
@@ -24,10 +23,11 @@ def conduct(investigation: Investigation, budget: Budget, word: Word, include: S
     found, conclusion = word(None, done.found), done.found.conclusion
     if not isinstance(conclusion, Triage):
         return found
-    steps, summary = [word(name, search) for name, search in done.steps.items()], _summary(investigation)
+    steps = [word(name, search) for name, search in done.steps.items()]
+    attempt = investigation.witness(investigation.follow(*investigation.jobs()))
 
     def answer(conclusion: Triage) -> Answer:
-        return screen.word(found, steps, conclusion, summary, opened.folder)
+        return screen.word(found, steps, conclusion, attempt, opened.folder)
 
     if store.answered(opened.folder)[:1] == [opened.folder]:  # a resumed triage that has learned nothing new
         before = store.load_file(opened.folder, store.ANSWER, Answer)
@@ -60,13 +60,3 @@ def conduct(investigation: Investigation, budget: Budget, word: Word, include: S
         if verified:
             break
     return answer(conclusion)
-
-
-def _summary(investigation: Investigation) -> str:
-    """Return how an attempt with the failure ended, or what it showed. Another trouble words itself."""
-    if not isinstance(failure := investigation.known, Failure):
-        return ""
-    record = investigation.witness(investigation.follow(*investigation.jobs()))
-    finding = next((f for f in record.result.findings if f.kind == failure.signature.what), None)
-    rate = f" (in {failure.shown} of {failure.attempts} attempts)" * (not failure.steady)
-    return f"{failure.signature.what}{rate}: {message(finding.line) if finding else record.result.summary}"

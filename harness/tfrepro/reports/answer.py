@@ -8,18 +8,12 @@ from rich.console import Console
 from rich.text import Text
 
 from tfrepro.model import (
-    MAX_ROUNDS,
-    MIN_ATTEMPTS,
-    RISK,
     SMALLEST,
     Answer,
     Bisection,
     Boundary,
-    ChangedResult,
     Conclusion,
-    Cost,
     Explanation,
-    Failure,
     Newest,
     PackageChange,
     Reduced,
@@ -34,9 +28,8 @@ from tfrepro.model import (
     Workaround,
     Workarounds,
     assignments,
-    times,
 )
-from tfrepro.reports import explanation, text
+from tfrepro.reports import explanation, text, troubles
 from tfrepro.reports.markdown import bullets, table
 from tfrepro.reports.rerun import rerun_command
 from tfrepro.reports.terminal import new_table
@@ -102,12 +95,15 @@ def word(command: str, search: Search, options: RunOptions, own: SearchOptions |
         followed=str(trouble or ""),
         decided=found is not None and found.decided,
         headline=headline,
-        lines=(*lines, *([_rule(trouble)] if trouble and _states_rule(trouble, found, rows) else [])),
+        lines=(
+            *lines,
+            *([troubles.wording(trouble).method()] if trouble and _states_rule(trouble, found, rows) else []),
+        ),
         header=explanation.table(found)[0] if isinstance(found, Explanation) else header,
         rows=explanation.table(found)[1] if isinstance(found, Explanation) else rows,
         facts=facts,
-        measure=trouble.measure if isinstance(trouble, Cost) else None,
-        reference=trouble.reference if isinstance(trouble, Cost | ChangedResult) else "",
+        measure=troubles.wording(trouble).measure() if trouble else None,
+        reference=troubles.wording(trouble).reference() if trouble else "",
         trouble=trouble,
         conclusion=found,
         out_of_time=search.out_of_time,
@@ -183,25 +179,6 @@ def _script(answer: Answer) -> str:
 def _states_rule(trouble: Trouble | None, found: Conclusion | None, rows: Sequence[object]) -> bool:
     """Whether an answer's last line says how its trials were judged."""
     return bool(trouble and rows) and not isinstance(found, Reduced | Explanation | Triage)
-
-
-def _rule(trouble: Trouble) -> str:
-    if isinstance(trouble, Cost):
-        return (
-            f"A trial has it above {times(trouble.midpoint)}x, midway between the two sides by ratio. "
-            f"Its whole 95% interval must lie above or below that, or after {MAX_ROUNDS} rounds "
-            "fit only one side."
-        )
-    if isinstance(trouble, ChangedResult):
-        return (
-            f"A trial has it if this result differs from {trouble.reference}'s by the rule of `check`, "
-            "towards the changed values. One attempt screens a trial, and at least three confirm it."
-        )
-    clean = trouble.needed(RISK, MIN_ATTEMPTS)
-    return (
-        f"The failure showed in {trouble.shown} of {trouble.attempts} attempts. At that rate, {clean} clean "
-        f"attempts in a row rule it out with {min(0.999, 1 - trouble.chance_of(clean)):.1%} confidence."
-    )
 
 
 def _bisection(found: Bisection) -> Wording:
@@ -282,10 +259,8 @@ def _boundary(found: Boundary, search: Search) -> Wording:
         return f"undecided: {first} has it, and none below was clear", lines, {}
     if found.last_clear is None:
         return f"no boundary: even {first} has it", lines, facts
-    good, bad = "is clear", "has it"
-    if isinstance(search.trouble, Failure) and search.trouble.signature.what.startswith("oom"):
-        amount = cap and (f"{cap / 2**20:,.0f} MiB" if cap % 2**30 else f"{cap // 2**30} GiB")
-        good, bad = f"fits in {amount}" if cap else "fits", "does not"
+    assert search.trouble
+    good, bad = troubles.wording(search.trouble).boundary(cap)
     return f"{name} {found.last_clear} {good}, {first} {bad}", lines, facts | {"last_clear": found.last_clear}
 
 

@@ -13,9 +13,9 @@ from tfrepro.model import (
     SMALLEST,
     Answer,
     Bisection,
-    Cost,
     Explanation,
     Newest,
+    Record,
     Reduced,
     Shift,
     Status,
@@ -24,16 +24,17 @@ from tfrepro.model import (
     Workarounds,
     times,
 )
-from tfrepro.reports import explanation, text
+from tfrepro.reports import explanation, text, troubles
 from tfrepro.reports.answer import size
 
 
-def word(found: Answer, steps: Sequence[Answer], conclusion: Triage, summary: str, folder: Path) -> Answer:
-    """`found` is the search for the trouble, and `summary` how an attempt with it ended."""
+def word(found: Answer, steps: Sequence[Answer], conclusion: Triage, attempt: Record, folder: Path) -> Answer:
+    """`found` is the search for the trouble, and `attempt` one that shows it."""
+    assert found.trouble
     by_name = {step.command: step for step in steps}
     issue = folder / conclusion.bundle / "issue.md"
     rows = {
-        "What": _what(found, summary),
+        "What": troubles.wording(found.trouble).summary(attempt),
         "Where": _bare(by_name["explain"]),
         "Since": _since(by_name["bisect"], conclusion),
         "Newest": _bare(by_name["newest"]),
@@ -75,13 +76,6 @@ def show(answer: Answer, console: Console) -> None:
     for line in answer.lines:
         console.print(Text(text.one_line(line, 400)))
     console.print(Text(text.one_line(answer.headline), "bold"), soft_wrap=True)
-
-
-def _what(found: Answer, summary: str) -> str:
-    if isinstance(cost := found.trouble, Cost):
-        ratio = cost.ratio
-        return f"{ratio.measure.words} is {times(ratio.estimate)}x that of {cost.reference}: {ratio.amounts}"
-    return text.one_line(summary, 200) or f"a result changed: {found.followed}"
 
 
 def _bare(step: Answer) -> str:

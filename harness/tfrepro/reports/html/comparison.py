@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfrepro.model import WORSE, CaseComparison, Change, ChangedResult, Comparison, Measure, Output, Record
+from tfrepro.model import WORSE, CaseComparison, Change, Comparison, Measure, Output, Record
 from tfrepro.reports import comparison as wording
-from tfrepro.reports import coverage
+from tfrepro.reports import coverage, troubles
 from tfrepro.reports.html import charts
 from tfrepro.reports.html.attempts import Candidate, Stored
 from tfrepro.reports.html.page import MOST_WORKLOADS, at_most, typical, write_page
@@ -80,8 +80,8 @@ def _overlay(case: CaseComparison, old: Sequence[Record], new: Sequence[Record])
     """Draw both sides' loss, or else the first changed result that has a course."""
     old, new = results.counted(old)[:MOST_LINES], results.counted(new)[:MOST_LINES]
     losses = [key for r in old[:1] if r.evidence and r.evidence.outputs for key in r.evidence.outputs.losses]
-    changes = [t for t in case.troubles if isinstance(t, ChangedResult) and t.unit and t.part.columns]
-    for key, column in [*((key, 0) for key in losses), *((c.key, c.part.columns[0]) for c in changes)]:
+    curves = [troubles.wording(trouble).curve() for trouble in case.troubles]
+    for key, column in [*((key, 0) for key in losses), *filter(None, curves)]:
         before, after = ([o for r in side if (o := results.output_of(r, key))] for side in (old, new))
         if before and after and (chart := charts.curves(_lines(before, column), _lines(after, column))):
             output = before[0]

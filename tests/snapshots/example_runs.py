@@ -1,0 +1,171 @@
+"""A made-up run and a made-up check, with most of what their reports can say."""
+
+import datetime
+from dataclasses import replace
+
+from support.attempts import case_of
+from tfrepro.model import (
+    Backend,
+    Build,
+    CaseComparison,
+    Change,
+    Comparison,
+    Coverage,
+    Criteria,
+    Device,
+    Environment,
+    Evidence,
+    ExitCode,
+    Finding,
+    Frame,
+    Host,
+    Isolation,
+    Kind,
+    Limits,
+    Manifest,
+    Measure,
+    Metrics,
+    Outcome,
+    PackageChange,
+    Phase,
+    Ratio,
+    Record,
+    Result,
+    Run,
+    RunOptions,
+    Shift,
+    Start,
+    Symptom,
+    ThreadStack,
+    Verdict,
+)
+
+NOW = datetime.datetime(2025, 1, 1, tzinfo=datetime.UTC)
+HOST = Host("Linux", "6.1", "x86_64", "Xeon", 8, 32768)
+CPU = Device(Backend.CPU, name="Xeon")
+GPU = Device(Backend.CUDA, 0, "Tesla T4")
+ENVIRONMENT = Environment("2.19.1", "python", "3.11.9", {"tensorflow": "2.19.1", "keras": "3.9.0"})
+EVIDENCE = Evidence(20.0, steps=40, build=Build("2.19.1"))
+
+
+def case(name, device=CPU, symptom=None, **workload):
+    blank = case_of(symptom, device, **workload)
+    return replace(blank, workload=replace(blank.workload, name=name), environment=ENVIRONMENT)
+
+
+def attempt(case, result, repeat=1, evidence=EVIDENCE, **more):
+    name = f"{case.workload.name}-{repeat}"
+    return Record(name, case, repeat, NOW, HOST, Limits.of(None), result, evidence, **more)
+
+
+def _repro(device):
+    symptom = Symptom("XLA keeps compiling", findings=(Kind.RECOMPILE,))
+    storm = Result(
+        Outcome.OK,
+        findings=(Finding(Kind.RECOMPILE, "XLA compiled in 38 of 40 steps"),),
+        verdict=Verdict.REPRODUCED,
+        metrics=Metrics(examples_per_s=4.0, step_spread=0.12),
+    )
+    calm = Result(
+        Outcome.OK, verdict=Verdict.NOT_REPRODUCED, metrics=Metrics(examples_per_s=320.0, step_spread=0.02)
+    )
+    return [
+        attempt(case("storm", device, symptom, variant="jit", against="plain"), storm),
+        attempt(case("storm", device, symptom, variant="plain", control=True), calm),
+    ]
+
+
+def _script_that_hangs_at_times():
+    train = case("train")
+    frames = (Frame("<module>", "train.py", 30), Frame("fit", "site-packages/keras/trainer.py", 371))
+    stuck = replace(EVIDENCE, threads=(ThreadStack(7, 7, "python", frames, "S"),))
+    hang = Result(Outcome.HANG, "no progress for 30 s", Phase.STEP)
+    well = Result(Outcome.OK, unmeasured=(Kind.NAN_LOSS, Kind.MEMORY_GROWTH, Kind.SLOW_AUTOTUNE))
+    wrote = replace(EVIDENCE, series="train:1", created=("model.keras",))
+    return [
+        attempt(train, well, 1, wrote, isolation=Isolation.OVERLAY),
+        attempt(train, hang, 2, stuck),
+        attempt(train, hang, 3, replace(stuck, steps=11), start=Start.FORK, neighbours=1),
+    ]
+
+
+def run_on_the_cpu():
+    options = RunOptions(setenv=("OMP_NUM_THREADS=4",), memory="2GiB", fail_on=("nan_loss",))
+    manifest = Manifest(NOW, "0", options=options, absent={Backend.ROCM: "no driver"})
+    records = (*_repro(CPU), *_script_that_hangs_at_times())
+    return Run(manifest, records, {"train-4": "record.json is damaged"})
+
+
+def run_on_two_devices():
+    return Run(Manifest(NOW, "0"), (*_repro(CPU), *_repro(GPU), *_script_that_hangs_at_times()))
+
+
+def _compared(workload, change, exit_code, **more):
+    fields = {"outcomes": ("ok 5/5", "ok 5/5"), "attempts": (5, 5)} | more
+    return CaseComparison(workload, "cpu", change, exit_code, **fields)
+
+
+def check():
+    slower = Ratio(Measure.STEP, Shift.SLOWER, 0.5, 0.75, 1.42, 1.58, (5, 5))
+    unsure = Ratio(Measure.SCRIPT, Shift.UNDECIDED, 10.0, 10.8, 0.98, 1.19, (5, 5))
+    same = Ratio(Measure.HOST_MEMORY, Shift.SAME, 1000.0, 1010.0, 0.99, 1.03, (5, 5))
+    cases = (
+        _compared(
+            "train",
+            Change.REGRESSED,
+            ExitCode.FAILURE,
+            reasons=("step time rose",),
+            ratios=(slower, same),
+            coverage=Coverage(307, 307, 164, (Measure.STEP, Measure.HOST_MEMORY), turns=3, net=True),
+        ),
+        _compared(
+            "predict",
+            Change.RESULTS_CHANGED,
+            ExitCode.FAILURE,
+            reasons=("the prediction changed",),
+            coverage=Coverage(4, 1, 1, net=True, unseen=("--judge left out time and memory",)),
+        ),
+        _compared(
+            "export",
+            Change.INCONCLUSIVE,
+            ExitCode.UNDECIDED,
+            ratios=(unsure,),
+            coverage=Coverage(figures=(Measure.SCRIPT,), net=True),
+            advice="--threshold 20% would pass it",
+        ),
+        _compared("storm/jit", Change.FIXED, ExitCode.OK, coverage=Coverage(net=True)),
+        _compared(
+            "storm/plain",
+            Change.NOT_COMPARED,
+            ExitCode.COULD_NOT_RUN,
+            outcomes=("ok 5/5", ""),
+            attempts=(5, 0),
+        ),
+        _compared(
+            "test_io.py::test_load",
+            Change.REGRESSED,
+            ExitCode.FAILURE,
+            outcomes=("ok 5/5", "error 5/5"),
+            test=True,
+        ),
+        _compared(
+            "test_io.py::test_save",
+            Change.UNCHANGED,
+            ExitCode.OK,
+            outcomes=("error 5/5", "error 5/5"),
+            test=True,
+        ),
+    )
+    return Comparison(
+        "2.18.0",
+        "2.19.1",
+        0.1,
+        30,
+        cases,
+        packages=(
+            PackageChange("tensorflow", "2.18.0", "2.19.1"),
+            PackageChange("rich", None, "13.9", ("train",)),
+        ),
+        criteria=Criteria(memory_threshold=0.2, tolerance=0.01),
+        releases=("TensorFlow 2.18.0 and Keras 3.6.0", "TensorFlow 2.19.1 and Keras 3.9.0"),
+    )
