@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
-import tfrepro
 from support import wheels
+from support.answers import answer_in, conclusion_in, switches_of
 from tfrepro import catalog, store
 from tfrepro.cli import main
-from tfrepro.model import Answer, UsageError
+from tfrepro.model import Answer, ExitCode, PackageChange, Start, UsageError
 from tfrepro.reports import answer as answer_report
 
 HERE = ("--env", sys.executable, "--device", "cpu")
@@ -31,10 +31,14 @@ def test_bisect_holds_companions_and_skips_what_will_not_install(cli, index):
         index.add("widget", f"1.{minor}", f"2024-0{minor}-15", requires=["held", needs], code=code)
     script = cli.write("job.py", "import widget")
     done = cli("bisect", script, "--package", "widget", "--good", "1.1", "--bad", "1.4", "--out", "out")
-    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "first bad: widget==1.4"), done.stderr
-    answer = tfrepro.load(cli.folder / "out").answer
+    assert done.returncode == ExitCode.OK, done.stderr
+    assert done.stdout.splitlines()[-1].endswith("widget==1.4")
+    answer = answer_in(cli.folder / "out")
+    edge = answer.conclusion
+    assert (edge.package, edge.fixing, edge.last, edge.first) == ("widget", False, "1.3", "1.4")
+    assert (edge.also_changed, edge.companions) == ((PackageChange("moved", "1.0", "3.0"),), ())
     assert [row[1] for row in answer.rows] == ["good", "skipped", "good", "bad"]
-    assert answer.lines[0].endswith("not ruled out: moved 1.0 to 3.0.")
+    assert "moved" in done.stdout
     assert {str(r.case.environment.as_of) for r in cli.records()} >= {"2024-01-15", "2024-04-15"}
 
 
@@ -45,12 +49,17 @@ def test_bisect_names_the_companions_when_holding_them_hides_the_failure(cli, in
         index.add("widget", f"{month}.0", f"2024-0{month}-15", requires=["helper"])
     script = cli.write("job.py", "import helper")
     done = cli("bisect", script, "--package", "widget", "--good", "1.0", "--bad", "2.0", "--out", "out")
-    assert "likely among: helper 1.0 to 2.0." in " ".join(done.stdout.split()), done.stderr
+    assert done.returncode == ExitCode.OK, done.stderr
+    assert conclusion_in(cli.folder / "out").companions == (PackageChange("helper", "1.0", "2.0"),)
+    assert "helper" in done.stdout
 
 
 def test_an_unpublished_end_names_the_nearest_releases(cli, index):
     done = cli("bisect", cli.write("job.py", ""), "--good", "2.16.1", "--bad", "2.99")
-    assert (done.returncode, done.stderr) == (2, "tfrepro: tensorflow has no release 2.99; nearest: 2.16.1\n")
+    assert done.returncode == ExitCode.USAGE
+    [message] = done.stderr.splitlines()
+    assert "2.99" in message
+    assert "2.16.1" in message
 
 
 def sized(cli, tables=""):
@@ -67,7 +76,9 @@ def sized(cli, tables=""):
 def test_shrink_prints_a_command_that_fails_again_and_resumes_for_nothing(cli):
     repro = sized(cli, "[tool.tfrepro.shrink]\nsize = 2")
     done = cli("shrink", repro, *HERE, "--out", "out")
-    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "smallest: size=3"), done.stderr
+    assert done.returncode == ExitCode.OK, done.stderr
+    assert conclusion_in(cli.folder / "out").params == {"size": 3}
+    assert done.stdout.splitlines()[-1].endswith("size=3")
     command = next(line for line in done.stdout.splitlines() if line.startswith("tfrepro run"))
     cli(*shlex.split(command)[1:], "--out", "again")
     [record] = cli.records("again")
@@ -78,9 +89,11 @@ def test_shrink_prints_a_command_that_fails_again_and_resumes_for_nothing(cli):
 
 
 def test_a_rejected_value_is_no_boundary(cli):
-    done = cli("shrink", sized(cli), *HERE, "--variant", "good", "--boundary", "size")
-    assert done.returncode == 4
-    assert "undecided: the repro rejects size=8" in done.stdout
+    done = cli("shrink", sized(cli), *HERE, "--variant", "good", "--boundary", "size", "--out", "out")
+    answer = answer_in(cli.folder / "out")
+    assert (done.returncode, answer.conclusion) == (ExitCode.UNDECIDED, None)
+    assert "size=8" in answer.headline
+    assert "too large" in answer.headline
 
 
 def test_workarounds_finds_a_python_call_for_a_users_script(cli):
@@ -94,7 +107,9 @@ def test_workarounds_finds_a_python_call_for_a_users_script(cli):
     )
     script = cli.write("job.py", "import tensorflow as tf\nassert tf.options == {'remapping': False}")
     done = cli("workarounds", script, *HERE, "--out", "out")
-    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "workaround: remapping_off"), done.stderr
+    assert done.returncode == ExitCode.OK, done.stderr
+    assert switches_of(conclusion_in(cli.folder / "out")) == ["remapping_off"]
+    assert done.stdout.splitlines()[-1].endswith("remapping_off")
     assert 'tf.config.optimizer.set_experimental_options({"remapping": False})' in done.stdout.splitlines()
 
 
@@ -108,42 +123,46 @@ def test_a_declared_workaround_is_tried_and_a_second_search_gets_its_own_folder(
 
 
 def test_nothing_to_follow_is_undecided(cli):
-    done = cli("workarounds", cli.write("job.py", ""), *HERE)
-    assert done.returncode == 4
-    assert done.stdout.splitlines()[-1].startswith("undecided: nothing fails in 3 attempts")
+    done = cli("workarounds", cli.write("job.py", ""), *HERE, "--out", "out")
+    answer = answer_in(cli.folder / "out")
+    assert (done.returncode, answer.trouble, answer.conclusion) == (ExitCode.UNDECIDED, None, None)
+    assert [record.ok for record in cli.records() if record.start is Start.FRESH] == [True] * 3
+    assert done.stdout.splitlines()[-1] == answer.headline
 
 
 @pytest.mark.parametrize(
-    ("args", "why"),
+    ("args", "named"),
     [
-        (["bisect", "conv_lstm", "--good", "2.1.0"], "needs --good VERSION and --bad VERSION"),
-        (["bisect", "conv_lstm", "--good", "x", "--bad", "2.1"], "--good takes a version"),
-        (["bisect", "conv_lstm", "--good", "2.0", "--bad", "2.1", *HERE], "never changes"),
-        (["workarounds", "conv_lstm", "unet_merge"], "takes one repro or script"),
-        (["shrink", "job.py", "--boundary", "n"], "no parameters for --boundary"),
-        (["shrink", "conv_lstm", "--boundary", "virtual_gpu"], "whole-number parameter"),
-        (["shrink", "conv_lstm", "--budget", "0"], "positive number"),
+        (["bisect", "conv_lstm", "--good", "2.1.0"], ["--bad"]),
+        (["bisect", "conv_lstm", "--good", "x", "--bad", "2.1"], ["--good", "'x'"]),
+        (["bisect", "conv_lstm", "--good", "2.0", "--bad", "2.1", *HERE], [sys.prefix, "pip freeze"]),
+        (["workarounds", "conv_lstm", "unet_merge"], ["workarounds", "2"]),
+        (["shrink", "job.py", "--boundary", "n"], ["job", "--boundary"]),
+        (["shrink", "conv_lstm", "--boundary", "virtual_gpu"], ["virtual_gpu", "--boundary"]),
+        (["shrink", "conv_lstm", "--budget", "0"], ["--budget"]),
     ],
 )
-def test_bad_input_is_refused_before_any_folder_is_made(cli, monkeypatch, capsys, args, why):
+def test_bad_input_is_refused_before_any_folder_is_made(cli, monkeypatch, capsys, args, named):
     cli.write("job.py", "")
     monkeypatch.chdir(cli.folder)
-    assert main(args) == 2
-    assert why in capsys.readouterr().err
+    assert main(args) == ExitCode.USAGE
+    message = capsys.readouterr().err
+    for name in named:
+        assert name in message
     assert not (cli.folder / "results").exists()
 
 
 @pytest.mark.parametrize(
-    ("table", "why"),
+    ("table", "named"),
     [
-        ("[tool.tfrepro.shrink]\nsise = 2", "no parameter 'sise'"),
-        ("[tool.tfrepro.workarounds.a]\nabout = 'b'", "changes nothing"),
-        ("[tool.tfrepro.workarounds.a]\nsetup = ['(']", "not valid Python"),
-        ("[tool.tfrepro.workarounds.a]\nparam = {}", "no key 'param'"),
+        ("[tool.tfrepro.shrink]\nsise = 2", "'sise'"),
+        ("[tool.tfrepro.workarounds.idle]\nabout = 'b'", "idle.*nothing"),
+        ("[tool.tfrepro.workarounds.a]\nsetup = ['(']", "setup.*Python"),
+        ("[tool.tfrepro.workarounds.a]\nparam = {}", "'param'"),
     ],
 )
-def test_a_broken_declaration_is_named(cli, table, why):
-    with pytest.raises(UsageError, match=why):
+def test_a_broken_declaration_is_named(cli, table, named):
+    with pytest.raises(UsageError, match=named):
         catalog.read_script(cli.folder / sized(cli, table))
 
 

@@ -8,9 +8,9 @@ import textwrap
 
 import pytest
 
-import tfrepro
+from support.answers import answer_in, conclusion_in
 from support.cli import eventually
-from tfrepro.model import Start
+from tfrepro.model import ExitCode, Start
 
 HERE = ("--env", sys.executable, "--device", "cpu", "--out", "out")
 HEADER = '# /// script\n# requires-python = ">=3.9"\n# ///\n'
@@ -22,10 +22,11 @@ def long(body):
     return FILLER + CALLS + textwrap.dedent(body)
 
 
-def shrink(cli, *args, code=0):
+def shrink(cli, *args):
+    """Return the smallest script."""
     done = cli("shrink", *HERE, *args)
-    assert done.returncode == code, done.stdout + done.stderr
-    return (cli.folder / "out/smallest.py").read_text() if code == 0 else done.stdout + done.stderr
+    assert done.returncode == ExitCode.OK, done.stdout + done.stderr
+    return (cli.folder / "out/smallest.py").read_text()
 
 
 def run_alone(cli):
@@ -66,7 +67,7 @@ def test_an_error_comes_down_to_its_cause_with_its_header_and_names(cli):
     assert not any(word in text for word in ("argparse", "helper", "never", "500", "300", "unique_name"))
     assert "struct.error: unpack requires a buffer of 8 bytes" in run_alone(cli).stderr
 
-    found = tfrepro.load(cli.folder / "out").answer.conclusion
+    found = conclusion_in(cli.folder / "out")
     assert (found.files, found.needs_args) == ({"smallest.py": text}, False)
     assert found.original_lines > 100
     assert found.trials < 40
@@ -257,7 +258,7 @@ def test_the_answer_names_the_files_that_it_reads_even_if_it_deletes_them(cli):
     before = files(cli.folder)
     assert "data/rows.txt" in shrink(cli, "job.py")
     assert files(cli.folder) == before
-    assert tfrepro.load(cli.folder / "out").answer.conclusion.reads == ("data/rows.txt",)
+    assert conclusion_in(cli.folder / "out").reads == ("data/rows.txt",)
 
 
 def test_an_error_about_a_file_is_not_moved_to_another_file(cli):
@@ -299,9 +300,10 @@ SLOW = "import time\n" + "".join(f"time.sleep(0.02)\nv{n} = print({n})\n" for n 
 def test_the_budget_keeps_the_best_so_far_and_resume_goes_on(cli):
     script = cli.write("job.py", SLOW)
     assert len(shrink(cli, script, "--budget", "0.01").splitlines()) == 26
-    assert tfrepro.load(cli.folder / "out").answer.conclusion.out_of_time
-    done = cli("shrink", "--resume", "--out", "out", "--budget", "100")
-    assert done.stdout.splitlines()[-1] == "smallest: smallest.py, 1 line of 26"
+    assert conclusion_in(cli.folder / "out").out_of_time
+    assert cli("shrink", "--resume", "--out", "out", "--budget", "100").returncode == ExitCode.OK
+    found = conclusion_in(cli.folder / "out")
+    assert (found.lines, found.original_lines, found.out_of_time) == (1, 26, False)
 
 
 def test_ctrl_c_keeps_the_best_so_far(cli):
@@ -316,14 +318,27 @@ def test_ctrl_c_keeps_the_best_so_far(cli):
         eventually((cli.folder / "out/smallest.py").exists)
         process.send_signal(signal.SIGINT)
         _, said = process.communicate(timeout=60)
-    assert process.returncode == 130
-    assert "not confirmed yet" in said
+    assert process.returncode == ExitCode.INTERRUPTED
+    assert answer_in(cli.folder / "out") is None
+    assert "not confirmed" in said
     assert "print(1)" not in (cli.folder / "out/smallest.py").read_text()
     assert cli("shrink", "--resume", "--out", "out").returncode == 0
     assert "print" not in (cli.folder / "out/smallest.py").read_text()
 
 
-@pytest.mark.parametrize(("source", "why"), [("print(1)\n", "nothing fails"), ("def f(:\n", "syntax error")])
-def test_with_nothing_to_reduce_it_says_why(cli, source, why):
-    assert why in shrink(cli, cli.write("job.py", source), code=4)
+def not_shrunk(cli, source):
+    done = cli("shrink", *HERE, cli.write("job.py", source))
+    answer = answer_in(cli.folder / "out")
+    assert (done.returncode, answer.conclusion) == (ExitCode.UNDECIDED, None)
     assert not (cli.folder / "out/smallest.py").exists()
+    return answer
+
+
+def test_a_healthy_script_is_not_reduced(cli):
+    assert not_shrunk(cli, "print(1)\n").trouble is None
+
+
+def test_a_script_that_does_not_parse_is_not_reduced(cli):
+    answer = not_shrunk(cli, "def f(:\n")
+    assert answer.trouble.signature.name == "SyntaxError"
+    assert "syntax" in answer.headline

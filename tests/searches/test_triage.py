@@ -6,7 +6,8 @@ import pytest
 
 import tfrepro
 from support import wheels
-from tfrepro.model import Culprit
+from support.answers import answer_in, conclusion_in, steps_in, switches_of
+from tfrepro.model import Culprit, ExitCode, Kind, Newest, Outcome, Place, Rerun, Status, Topic
 from tfrepro.supervisor import PORTABLE
 
 HERE = ("--env", sys.executable, "--device", "cpu", "--out", "out")
@@ -47,34 +48,43 @@ def releases(tmp_path_factory, cli):
         yield publish
 
 
-def screen(cli):
-    return dict(tfrepro.load(cli.folder / "out").answer.rows)
+def concluded(cli, step):
+    return steps_in(cli.folder / "out")[step].conclusion
 
 
 def test_triage_answers_every_question_and_resumes_for_nothing(cli, releases):
     releases(0, 0, 1, 1, 1)
     done = cli("triage", cli.write("job.py", SCRIPT), "--env", "2.19.1", "--old", "2.16.1", "--out", "out")
-    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "report: out/bundle/issue.md (verified)"), (
-        done.stderr
-    )
-    assert len(done.stdout.splitlines()) <= 24
-    rows = screen(cli)
-    assert rows["What"] == "error: ValueError: no <b>kernel</b> for Resize"
-    assert rows["Where"] == "job.py:7, in resize"
-    assert rows["Since"] == "tensorflow 2.18.1; 2.17.1 is good"
-    assert rows["Newest"] == "still there in 2.20.1, the newest release"
-    assert rows["Do now"].startswith("export TF_ENABLE_ONEDNN_OPTS=0\n")
+    assert done.returncode == ExitCode.OK, done.stderr
+    answer = answer_in(cli.folder / "out")
+    assert (answer.conclusion.bundle, answer.conclusion.verified) == ("bundle", True)
+    assert tfrepro.load(cli.folder / "out/bundle").verification.status is Rerun.SAME
+    signature = answer.trouble.signature
+    assert (signature.what, signature.name) == (Outcome.ERROR, "ValueError")
+    line, frame = concluded(cli, "explain").suspects
+    assert (str(line.place), frame.name) == ("job.py:7", "resize")
+    edge = concluded(cli, "bisect")
+    assert (edge.package, edge.fixing, edge.last, edge.first) == ("tensorflow", False, "2.17.1", "2.18.1")
+    assert concluded(cli, "newest") == Newest("2.20.1", Status.SHOWS)
+    assert switches_of(concluded(cli, "workarounds")) == ["onednn_off"]
+
+    screen = done.stdout.splitlines()
+    assert len(screen) <= 24
+    assert "out/bundle/issue.md" in screen[-1]
+    for fact in ("<b>kernel</b>", "job.py:7", "2.17.1", "2.18.1", "2.20.1", "export TF_ENABLE_ONEDNN_OPTS=0"):
+        assert fact in done.stdout
     assert (cli.folder / "out/smallest.py").read_text() == "import tensorflow as tf\ntf.resize(1)\n"
 
     tags = [record.case.workload.tag for record in cli.records()]
     assert tags.count("onednn_off") >= 3  # confirmed on the original
     assert "one_intra_op_thread" not in tags  # and screened on the small script
     issue = (cli.folder / "out/bundle/issue.md").read_text()
-    assert issue.startswith("# resize: ValueError: no \\<b\\>kernel")
-    assert all(
-        part in issue for part in ("Expected: ", "tf.resize(1)", "#### Where", "job.py:7", "first bad")
-    )
-    assert not any(part in issue for part in ("describe", "site-packages", "tfrepro-copy", str(cli.folder)))
+    for fact in ("resize", "ValueError", "\\<b\\>kernel"):
+        assert fact in issue.splitlines()[0]
+    for fact in ("Expected: ", "tf.resize(1)", "job.py:7", "tensorflow==2.18.1"):
+        assert fact in issue
+    for private in ("describe", "site-packages", "tfrepro-copy", str(cli.folder)):
+        assert private not in issue
     assert "<b>kernel" not in (cli.folder / "out/report.html").read_text()
 
     again = cli("triage", "--resume", "--out", "out")
@@ -96,7 +106,8 @@ def test_a_likely_switch_is_tried_before_the_script_is_shrunk(cli, releases):
     done = cli("triage", cli.write("job.py", source), "--env", "2.16.1", "--out", "out")
     tags = [record.case.workload.tag for record in cli.records()]
     small = [tag for tag in tags if tag.startswith("smallest")]
-    assert "That is xla_off, which clears it in the original." in screen(cli)["Do now"], done.stdout
+    assert switches_of(concluded(cli, "workarounds")) == ["xla_off"], done.stdout
+    assert "xla_off" in done.stdout
     assert tags.index("xla_off") < tags.index(small[0])
     assert len(set(small)) == 1  # no other switch was screened
 
@@ -104,69 +115,88 @@ def test_a_likely_switch_is_tried_before_the_script_is_shrunk(cli, releases):
 def test_a_fix_in_the_newest_release_is_bisected(cli, releases):
     releases(1, 1, 0, 0)
     assert cli("triage", cli.write("job.py", SCRIPT), "--env", "2.16.1", "--out", "out").returncode == 0
-    rows = screen(cli)
-    assert rows["Do now"].startswith("Move to TensorFlow 2.19.1.")
-    assert "fixed from tensorflow 2.18.1" in rows["Since"]
+    assert concluded(cli, "newest") == Newest("2.19.1", Status.CLEAR)
+    edge = concluded(cli, "bisect")
+    assert (edge.package, edge.fixing, edge.first) == ("tensorflow", True, "2.18.1")
+    advice = dict(answer_in(cli.folder / "out").rows)["Do now"]
+    assert "2.19.1" in advice.splitlines()[0]
 
 
 def test_a_failure_that_the_old_side_has_too_is_still_reported(cli, releases):
     releases(1, 1)
     done = cli("triage", cli.write("job.py", SCRIPT), "--env", "2.17.1", "--old", "2.16.1", "--out", "out")
     assert done.returncode == 0
-    assert screen(cli)["Since"] == "not known: the old side has it too"
+    assert conclusion_in(cli.folder / "out").old_has_it
+    assert concluded(cli, "bisect") is None
 
 
 def test_a_script_that_cannot_get_shorter_is_not_said_to_be_cut_down(cli):
-    done = cli("triage", cli.write("job.py", "1 / 0\n"), *HERE)
-    assert "1 line, no shorter than the original" in done.stdout
-    issue = cli.folder / "out/bundle/issue.md"
-    assert "cut down" not in issue.read_text()
-    assert "#### Where\n\n**job.py:1" in issue.read_text()
+    cli("triage", cli.write("job.py", "1 / 0\n"), *HERE)
+    reduced = concluded(cli, "shrink")
+    assert (reduced.lines, reduced.original_lines, reduced.is_shorter) == (1, 1, False)
+    issue = (cli.folder / "out/bundle/issue.md").read_text()
+    assert "cut down" not in issue
+    assert "**job.py:1" in issue
 
 
 def test_steps_that_cannot_decide_do_not_stop_the_report(cli):
     done = cli("triage", cli.write("job.py", "print(1)\nint('x')\n"), *HERE, "--budget", "0.001")
     assert done.returncode == 0, done.stderr
-    assert screen(cli)["Newest"].endswith("has no TensorFlow")
-    assert "The budget cut these short: shrink" in done.stdout
-    assert screen(cli)["Do now"].startswith("The workarounds are undecided: ")
+    steps = steps_in(cli.folder / "out")
+    assert steps["newest"].conclusion is None
+    assert "TensorFlow" in steps["newest"].headline
+    assert steps["shrink"].conclusion.out_of_time
+    assert not steps["workarounds"].decided
+    assert "--resume" in done.stdout
+
     assert cli("triage", "--resume", "--out", "out", "--budget", "100").returncode == 0
-    assert screen(cli)["Smallest"] == "out/smallest.py, 1 line of 2"
+    reduced = concluded(cli, "shrink")
+    assert (reduced.lines, reduced.original_lines, reduced.out_of_time) == (1, 2, False)
 
 
 def test_a_report_that_lacks_a_file_is_not_called_verified(cli):
     cli.write("rows.txt", "x")
     done = cli("triage", cli.write("job.py", "int(open('rows.txt').read())\n"), *HERE)
-    assert (done.returncode, done.stdout.splitlines()[-1]) == (4, "undecided: the report is not verified")
+    report = conclusion_in(cli.folder / "out")
+    assert (done.returncode, report.verified) == (ExitCode.UNDECIDED, False)
+    assert tfrepro.load(cli.folder / "out" / report.bundle).verification.status is Rerun.DIFFERENT
+    assert done.stdout.splitlines()[-1].startswith("undecided:")
     assert "--include" in done.stdout
     assert cli("triage", "--resume", "--out", "out", "--include", "rows.txt").returncode == 0
 
 
 def test_a_healthy_script_gets_no_report(cli):
     done = cli("triage", cli.write("job.py", "print(1)\n"), *HERE)
-    assert (done.returncode, done.stdout.splitlines()[-1][:24]) == (4, "undecided: nothing fails")
+    answer = answer_in(cli.folder / "out")
+    assert (done.returncode, answer.trouble, answer.conclusion) == (ExitCode.UNDECIDED, None, None)
+    assert {record.result.outcome for record in cli.records()} == {Outcome.OK}
     assert not list(cli.folder.glob("out/bundle*"))
 
 
 def test_a_run_too_short_to_show_a_leak_says_so(cli, releases):
     releases(0)
-    done = cli("explain", cli.write("job.py", "import tensorflow\n"), "--env", "2.16.1", "--device", "cpu")
-    assert done.returncode == 4
-    assert "could not look for" in done.stdout
-    assert "a leak shows only after" in done.stdout
+    script = cli.write("job.py", "import tensorflow\n")
+    done = cli("explain", script, "--env", "2.16.1", "--device", "cpu", "--out", "out")
+    answer = answer_in(cli.folder / "out")
+    assert (done.returncode, answer.trouble) == (ExitCode.UNDECIDED, None)
+    assert Kind.MEMORY_GROWTH in answer.headline
+    assert "leak" in answer.headline
 
 
 def explained(cli, source, *args, code=0):
     done = cli("explain", cli.write("job.py", source), *HERE, *args)
     assert done.returncode == code, done.stdout + done.stderr
-    return tfrepro.load(cli.folder / "out").answer
+    return answer_in(cli.folder / "out")
 
 
 def test_an_error_is_placed_in_the_users_module(cli):
     cli.write("parts.py", "#!/usr/bin/env python\nimport json\ndef read():\n    return json.loads('{')\n")
     answer = explained(cli, "import parts\nparts.read()\n")
-    assert answer.headline == "where: parts.py:4, in raw_decode"
-    assert "parts.py:4 is: return json.loads('{')" in answer.lines
+    line, *_, frame = answer.conclusion.suspects
+    assert (line.kind, line.place) == (Culprit.LINE, Place("parts.py", 4, "return json.loads('{')"))
+    assert (frame.kind, frame.name) == (Culprit.FRAME, "raw_decode")
+    assert "parts.py:4" in answer.headline
+    assert line.place.code in "\n".join(answer.lines)
 
 
 def test_a_hang_is_placed_in_each_thread(cli):
@@ -181,8 +211,10 @@ def test_a_hang_is_placed_in_each_thread(cli):
         thread.join()
     """
     suspects = explained(cli, source, "--stall", "0.7").conclusion.suspects
-    lines = {(str(s.place), s.detail) for s in suspects if s.kind is Culprit.LINE}
-    assert lines == {("job.py:8", ""), ("job.py:5", "in another thread")}
+    details = {str(s.place): s.detail for s in suspects if s.kind is Culprit.LINE}
+    assert details.keys() == {"job.py:8", "job.py:5"}
+    assert details["job.py:8"] == ""
+    assert "thread" in details["job.py:5"]
 
 
 @pytest.mark.skipif(PORTABLE, reason="native stacks need Linux")
@@ -205,8 +237,10 @@ LEAKS = """
 
 def test_a_leak_is_traced_to_the_line_that_keeps_it(cli):
     answer = explained(cli, LEAKS.format("kept.append(b'x' * (2_000_000 + step))"))
-    assert answer.headline == "where: what piles up is Python objects made at job.py:6"
-    assert "See whether your own code keeps what job.py:6 makes, as in a list or a cache." in answer.lines
+    assert (answer.conclusion.topic, answer.decided) == (Topic.LEAK, True)
+    suspect = answer.conclusion.suspects[0]
+    assert (suspect.kind, str(suspect.place)) == (Culprit.OBJECTS, "job.py:6")
+    assert "job.py:6" in answer.headline
     page = (cli.folder / "out/report.html").read_text()
     assert page.count('<figure class="bars">') == 1
     [counted] = [row for row in cli.rows() if row["trial"]]
@@ -222,11 +256,16 @@ def test_the_host_guard_is_traced_to_what_filled_memory(cli):
     source = (
         "import time\nkept = []\nwhile not time.sleep(0.02):\n    kept.append(bytearray(b'x') * 9_000_000)\n"
     )
-    assert "made at job.py:4 held" in explained(cli, source, "--host-memory", "300MiB").headline
+    found = explained(cli, source, "--host-memory", "300MiB").conclusion
+    assert found.topic is Topic.MEMORY
+    assert (Culprit.OBJECTS, "job.py:4") in [(suspect.kind, str(suspect.place)) for suspect in found.suspects]
 
 
 def test_evidence_that_points_nowhere_is_said_to(cli):
     source = "import os\nprint('score', 0.25 if os.environ.get('B') else 0.75)\n"
     answer = explained(cli, source, "--new-setenv", "B=1", code=4)
-    assert answer.headline.startswith("undecided: the evidence points nowhere: it uses no Keras model")
+    found = answer.conclusion
+    assert (found.topic, found.suspects, found.decided) == (Topic.RESULT, (), False)
+    assert "Keras" in found.doubt
+    assert found.doubt in answer.headline
     assert not (cli.folder / "out/.replay").exists()

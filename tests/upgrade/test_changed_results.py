@@ -9,6 +9,8 @@ import pytest
 
 import tfrepro as api
 from support import wheels
+from support.answers import conclusion_in, only_case, switches_of, values_of
+from tfrepro.model import Change, ExitCode, Question, Rerun
 
 GATE = ("--device", "cpu", "--judge", "failures,results", "--out", "out")
 PROFIT = """
@@ -38,25 +40,36 @@ def index(tmp_path, monkeypatch):
 def test_it_comes_first_in_every_report_and_can_be_accepted(tfrepro, cli, bare, tmp_path):
     script = cli.write("profit.py", PROFIT)
     result = tfrepro("check", script, "--old", bare, "--new-setenv", "SIGN=-1", *GATE)
-    assert result.code == 1
-    assert result.lines[1].endswith(" SIGN=-1, with no TensorFlow and no Keras")
-    assert result.lines[2:4] == ["", "profit: results changed"]
-    assert 'the line "profit: [7.0, 20.0]" on stdout: 7, 20 to -7, -20' in result.lines[4]
-    assert "the workload never imported TensorFlow; --judge left out time and memory" in result.out
+    assert result.code == ExitCode.FAILURE
+    comparison = api.load("out").comparison
+    assert comparison.new.endswith(" SIGN=-1")
+    assert comparison.criteria.judge == (Question.FAILURES, Question.RESULTS)
+    [case] = comparison.cases
+    assert case.change is Change.RESULTS_CHANGED
+    [change] = case.troubles
+    assert isinstance(change, api.ChangedResult)
+    assert (change.name, change.where) == ("profit: [7.0, 20.0]", "stdout")
+    assert values_of(change) == ([7, 20], [-7, -20])
+    assert case.coverage.figures == ()
+    unseen = " ".join(case.coverage.unseen)
+    assert "TensorFlow" in unseen
+    assert "--judge" in unseen
     assert len(cli.records()) == 8
+
+    assert result.out.index("-7, -20") < result.out.index("─")
     for name, table in (
         ("comparison.md", "| case "),
         ("report.html", "<table"),
         ("junit.xml", "</testsuite"),
     ):
         text = (tmp_path / "out" / name).read_text().replace("\\", "")
-        assert text.index("7, 20 to -7, -20") < text.index(table)
-    [change] = api.load("out").comparison.cases[0].troubles
-    assert isinstance(change, api.ChangedResult)
+        assert text.index("-7, -20") < text.index(table)
 
     accepted = tfrepro("check", "--resume", "--out", "out", "--ignore", "^profit", "--ignore", "typo")
-    assert (accepted.code, len(cli.records())) == (0, 8)
-    assert "--ignore typo matched nothing" in accepted.out
+    assert (accepted.code, len(cli.records())) == (ExitCode.OK, 8)
+    [unused_pattern] = [note for note in only_case("out").notes if "--ignore" in note]
+    assert "typo" in unused_pattern
+    assert "typo" in accepted.out
 
 
 def test_a_script_that_prints_random_numbers_passes(tfrepro, cli, bare):
@@ -70,8 +83,9 @@ def test_a_script_that_prints_random_numbers_passes(tfrepro, cli, bare):
     result = tfrepro(
         "check", cli.write("luck.py", source), "--writable", ".", "--old", bare, "--new", bare, *GATE
     )
-    assert result.code == 0
-    assert "Covered: 2 values (chance moves 1," in result.out
+    assert result.code == ExitCode.OK
+    coverage = only_case("out").coverage
+    assert (coverage.values, coverage.varying) == (2, 1)
 
 
 @pytest.mark.parametrize(("score", "code"), [("0.9", 0), ("0.1", 1)])
@@ -89,7 +103,8 @@ def test_a_timing_with_no_label_is_known_by_a_fast_clock(tfrepro, cli, bare, sco
         "check", cli.write("t.py", source), "--old", bare, "--new-setenv", f"SCORE={score}", *GATE
     )
     assert result.code == code, result.out
-    assert 'like timings were left out of "done' in " ".join(result.out.split())
+    [timings] = [phrase for phrase in only_case("out").coverage.unseen if '"done' in phrase]
+    assert "timing" in timings
 
 
 def test_compare_judges_stored_results(tfrepro, cli, index):
@@ -99,8 +114,8 @@ def test_compare_judges_stored_results(tfrepro, cli, index):
             tfrepro("run", script, "--env", version, "--repeat", 3, "--device", "cpu", "--out", version).code
             == 0
         )
-    result = tfrepro("compare", "2.6.0", "2.7.0", "--judge", "results")
-    assert (result.code, "7 to -7" in result.out) == (1, True)
+    assert tfrepro("compare", "2.6.0", "2.7.0", "--judge", "results", "--out", "out").code == ExitCode.FAILURE
+    assert [values_of(change) for change in only_case("out").troubles] == [([7], [-7])]
     assert tfrepro("compare", "2.6.0", "2.7.0", "--judge", "results", "--tolerance", "300%").code == 0
 
 
@@ -109,31 +124,39 @@ def test_the_searches_and_the_bundle_follow_it(tfrepro, cli, index, tmp_path):
     assert tfrepro("check", script, "--old", "2.6.0", "--new", "2.8.0", *GATE).code == 1
     place = ("--device", "cpu", "--out", "out")
     bisected = tfrepro("bisect", script, "--good", "2.5.0", "--bad", "2.8.0", *place)
-    assert (bisected.code, bisected.lines[-1]) == (0, "first bad: tensorflow==2.7.0")
+    edge = conclusion_in("out/bisect")
+    assert (bisected.code, edge.package, edge.first, edge.fixing) == (0, "tensorflow", "2.7.0", False)
     found = tfrepro("workarounds", script, "--old", "2.6.0", "--env", "2.8.0", *place)
-    assert (found.code, found.lines[-1]) == (0, "workaround: onednn_off")
-    bundled = tfrepro("bundle", "out", "--out", "b")
-    assert (bundled.code, "the result went from 7 to -7" in bundled.out) == (0, True)
+    assert (found.code, switches_of(conclusion_in("out/workarounds"))) == (0, ["onednn_off"])
+
+    assert tfrepro("bundle", "out", "--out", "b").code == ExitCode.OK
+    verification = api.load("b").verification
+    assert verification.status is Rerun.SAME
+    assert "-7" in verification.detail
     issue = (tmp_path / "b/issue.md").read_text().replace("\\", "")
-    assert issue.startswith(
-        "# A result changes from 7 to -7 between TensorFlow 2.6.0 and TensorFlow 2.8.0 (CPU)"
-    )
-    assert "workaround: onednn_off" in issue
-    assert tfrepro("bundle", "out/bisect", "--out", "c").code == 0
-    assert "TensorFlow 2.6.0 and TensorFlow 2.7.0" in (tmp_path / "c/issue.md").read_text()
+    title = issue.splitlines()[0]
+    assert title.index("-7") < title.index("2.6.0") < title.index("2.8.0")
+    assert "onednn_off" in issue
+
+    assert tfrepro("bundle", "out/bisect", "--out", "c").code == ExitCode.OK
+    title = (tmp_path / "c/issue.md").read_text().splitlines()[0]
+    assert title.index("2.6.0") < title.index("2.7.0")
 
 
 def test_workarounds_follows_what_a_switch_causes(tfrepro, cli, index):
     script = cli.write("t.py", "import tensorflow as tf\nprint('answer', tf.answer)")
-    found = tfrepro("workarounds", script, "--env", "2.8.0", "--old-switch", "onednn_off", "--device", "cpu")
-    assert (found.code, found.lines[-1]) == (0, "workaround: onednn_off")
+    sides = ("--env", "2.8.0", "--old-switch", "onednn_off")
+    found = tfrepro("workarounds", script, *sides, "--device", "cpu", "--out", "out")
+    assert (found.code, switches_of(conclusion_in("out"))) == (0, ["onednn_off"])
 
 
 def test_shrink_keeps_it(tfrepro, cli, bare):
     body = "import os\nstep()\nprint('sum', size + 10.5 * (size >= 6 and 'BUG' in os.environ))"
     script = cli.repro("r.py", body, params="size=40")
-    found = tfrepro("shrink", script, "--env", bare, "--new-setenv", "BUG=1", "--device", "cpu")
-    assert (found.code, found.lines[-1]) == (0, "smallest: size=6")
+    found = tfrepro(
+        "shrink", script, "--env", bare, "--new-setenv", "BUG=1", "--device", "cpu", "--out", "out"
+    )
+    assert (found.code, conclusion_in("out").params) == (0, {"size": 6})
     assert "--new-setenv BUG=1" in found.out
 
 
@@ -152,8 +175,11 @@ def test_a_change_that_needs_a_file_left_behind_is_not_verified(tfrepro, cli, ba
     assert (
         tfrepro("check", cli.write("t.py", source), "--old", bare, "--new-setenv", "BUG=1", *GATE).code == 1
     )
-    bundled = tfrepro("bundle", "out")
-    assert (bundled.code, "expected 7 to -7, but got 7 to 7" in bundled.out) == (4, True)
+    assert tfrepro("bundle", "out", "--out", "b").code == ExitCode.UNDECIDED
+    verification = api.load("b").verification
+    assert verification.status is Rerun.DIFFERENT
+    assert all(record.ok for record in (*verification.old_records, *verification.records))
+    assert "7 to 7" in verification.detail
 
 
 def test_a_secret_on_one_side_is_not_stored(tfrepro, cli, bare, tmp_path):
@@ -165,20 +191,21 @@ def test_a_secret_on_one_side_is_not_stored(tfrepro, cli, bare, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("flags", "words"),
+    ("flags", "named"),
     [
         (["--judge", "speed"], "speed"),
-        (["--tolerance", "5"], "write 5% or 500%"),
-        (["--tolerance", "lots"], "expected a relative difference"),
-        (["--ignore", "("], "regular expression"),
-        (["--ignore", ".*"], "would match every result"),
-        (["--memory-threshold", "0"], "--memory-threshold: expected"),
+        (["--tolerance", "5"], "500%"),
+        (["--tolerance", "lots"], "lots"),
+        (["--ignore", "("], "'('"),
+        (["--ignore", ".*"], "'.*'"),
+        (["--memory-threshold", "0"], "--memory-threshold"),
         (["--new-switch", "xla_of"], "xla_off"),
-        (["--new-switch", "eager"], "does nothing"),
+        (["--new-switch", "eager"], "eager"),
         (["--new-setenv", "NAME"], "--new-setenv"),
         (["--new-device", "tpu"], "tpu"),
     ],
 )
-def test_bad_options_are_named(tfrepro, cli, bare, flags, words):
+def test_bad_options_are_named(tfrepro, cli, bare, flags, named):
     result = tfrepro("check", cli.write("t.py", ""), "--old", bare, "--new", bare, *flags)
-    assert (result.code, words in result.err) == (2, True), result.err
+    assert result.code == ExitCode.USAGE
+    assert named in result.err
