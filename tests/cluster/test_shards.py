@@ -1,6 +1,7 @@
 """Splitting a run, and merging the parts."""
 
 import datetime
+import re
 import shutil
 import sys
 from dataclasses import replace
@@ -91,14 +92,17 @@ def test_a_merge_is_a_whole_run_and_leaves_its_parts_alone(tfrepro, cli, tmp_pat
     assert "b/bad" in tfrepro("compare", "all", "all")[1]
     code, said = tfrepro("bundle", "all", "b/bad")
     assert code == 0, said
-    assert "merged run cannot be resumed" in tfrepro("run", "--resume", "--out", "all")[1]
+    code, said = tfrepro("run", "--resume", "--out", "all")
+    assert code == 2
+    assert "merged" in said
 
 
 def test_a_missing_shard_is_named_and_its_cases_are_outstanding(tfrepro, tmp_path):
-    code, said = tfrepro("report", "s1", "s3", "--out", "all")
-    assert (code, "2 attempts to go" in said) == (3, True)
+    code, _ = tfrepro("report", "s1", "s3", "--out", "all")
+    merged = store.load(tmp_path / "all")
+    assert (code, merged.manifest.missing, merged.outstanding) == (3, ("2/3",), 2)
     for name in ("results.md", "report.html"):
-        assert "Missing shards: 2/3." in (tmp_path / "all" / name).read_text()
+        assert " 2/3" in (tmp_path / "all" / name).read_text()
 
 
 def test_a_missing_shard_counts_even_if_no_other_runner_had_its_device(tfrepro, cli):
@@ -109,17 +113,22 @@ def test_a_missing_shard_counts_even_if_no_other_runner_had_its_device(tfrepro, 
     cli.write("gpu.py", source)
     assert tfrepro("run", "a.py", "gpu.py", "--env", sys.executable, "--shard", "1/2", "--out", "one")[0] == 0
     code, said = tfrepro("report", "one", "--out", "all")
-    assert (code, "Missing shards: 2/2." in said) == (3, True)
+    assert (code, store.load(cli.folder / "all").manifest.missing) == (3, ("2/2",))
+    assert "2/2" in said
 
 
 def test_a_late_shard_completes_an_earlier_merge(tfrepro, cli, tmp_path):
     assert tfrepro("report", "s1", "--out", "early")[0] == 3
     code, said = tfrepro("report", "early", "s3", "--out", "later")
     assert (code, store.load(tmp_path / "later").manifest.missing) == (3, ("2/3",)), said
-    assert said.count("Missing shards: 2/3.") == 1
-    code, said = tfrepro("report", "later", "s2", "--out", "all")
-    assert (code, len(cli.rows("all")), "Missing" in said) == (0, 4, False), said
-    assert "Missing" not in tfrepro("report", "all", "s1", "--out", "again")[1]
+    assert said.count("2/3") == 1
+    assert tfrepro("report", "later", "s2", "--out", "all")[0] == 0
+    assert len(cli.rows("all")) == 4
+    manifest = store.load(tmp_path / "all").manifest
+    assert (manifest.missing, manifest.notes) == ((), ())
+    said = tfrepro("report", "all", "s1", "--out", "again")[1]
+    assert store.load(tmp_path / "again").manifest.missing == ()
+    assert "2/3" not in said
 
 
 def test_a_second_try_cannot_hide_a_reproduction(tfrepro, cli, tmp_path):
@@ -134,7 +143,9 @@ def test_a_shard_that_ran_twice_counts_once_and_cannot_hide_a_failure(tfrepro, c
     shutil.copytree(tmp_path / "s1", tmp_path / "again")
     code, said = tfrepro("report", *SHARDS, "again", "--out", "all")
     assert (code, len(cli.rows("all"))) == (0, 4)
-    assert "Left out 2 of the attempts in again" in said
+    [left_out] = store.load(tmp_path / "all").manifest.notes
+    assert re.search(r"\b2\b.*\bagain\b", left_out)
+    assert left_out in said
     failure = lambda r: replace(r.result, outcome=Outcome.CRASH, verdict="other_failure")  # noqa: E731
     rewrite(tmp_path / "again", lambda record: replace(record, result=failure(record)))
     assert tfrepro("report", *SHARDS, "again", "--out", "worse")[0] == 1
@@ -146,11 +157,15 @@ def test_differences_are_named(tfrepro, tmp_path):
     store.write_json(tmp_path / "s2/run.json", replace(manifest, options=options, sources=sources))
     rewrite(tmp_path / "s2", on_other_hardware)
     said = tfrepro("report", *SHARDS)[1]
-    assert "differ in --stall: none in s1 and s3; 5.0 in s2." in said
-    assert "differ in the source of a:" in said
-    assert "differ in the hardware behind cpu:" in said
+    [table] = tmp_path.glob("results/*/results.csv")
+    notes = store.load(table.parent).manifest.notes
+    stall, source, hardware = notes
+    assert re.search(r"--stall.*s1.*s3.*5\.0.*s2", stall)
+    assert re.search(r"\ba\b.*ffffffff", source)
+    assert re.search(r"cpu.*Other CPU", hardware)
+    for note in notes:
+        assert note in said
     assert "cpu: Other CPU" in said
-    assert len(list(tmp_path.glob("results/*/results.csv"))) == 1
 
 
 def test_no_ratio_is_taken_across_hardware(made):
@@ -169,7 +184,9 @@ def test_a_damaged_attempt_is_still_named(tfrepro, cli, tmp_path):
     record = next(tmp_path.glob("s2/attempts/*/record.json"))
     record.write_text("{")
     code, said = tfrepro("report", *SHARDS, "--out", "all")
-    assert (code, "Cannot read attempt" in said, len(cli.rows("all"))) == (3, True, 3)
+    assert (code, len(cli.rows("all"))) == (3, 3)
+    assert list(store.load(tmp_path / "all").damaged) == [record.parent.name]
+    assert record.parent.name in said
 
 
 def test_what_cannot_be_merged_or_resumed_is_refused(tfrepro, tmp_path):
@@ -177,16 +194,17 @@ def test_what_cannot_be_merged_or_resumed_is_refused(tfrepro, tmp_path):
     edit = lambda case: replace(case, workload=replace(case.workload, sha256="0" * 64))  # noqa: E731
     rewrite(tmp_path / "edited", lambda record: replace(record, case=edit(record.case)))
     before = contents(tmp_path)
-    for args, cause in {
-        "report s1 edited --out all": "they ran a/bad on cpu with different sources",
-        "report s1 nothing --out all": "nothing is not a tfrepro run",
-        "report s1 s2 --out s1/all": "would lie in s1",
-        "report s1 s2 --out s3": "s3 already holds a run",
-        "run --resume --out s1 --shard 2/3": "another --shard than 1/3",
-        "run --resume --out s1 --executor slurm": "another --executor than local",
+    for args, named in {
+        "report s1 edited --out all": "a/bad.*sources",
+        "report s1 nothing --out all": "nothing",
+        "report s1 s2 --out s1/all": "s1.*--out",
+        "report s1 s2 --out s3": "s3.*already",
+        "run --resume --out s1 --shard 2/3": "--shard.*1/3",
+        "run --resume --out s1 --executor slurm": "--executor.*local",
     }.items():
         code, said = tfrepro(*args.split())
-        assert (code, cause in said) == (2, True), said
+        assert code == 2
+        assert re.search(named, said)
     assert contents(tmp_path) == before
     assert not (tmp_path / "all").exists()
 
@@ -199,7 +217,8 @@ def test_a_resumed_shard_keeps_to_its_share(tfrepro, cli):
 
 def test_a_shard_is_not_dealt_anew_by_resuming_with_fewer_scripts(tfrepro):
     code, text = tfrepro("run", "b.py", "--resume", "--out", "s2", "--repeat", "2")
-    assert (code, "would deal the shards anew" in text) == (2, True)
+    assert code == 2
+    assert re.search("shard.*scripts", text)
     assert tfrepro("run", "--resume", "--out", "s2", "--repeat", "2")[0] == 0
     assert len(store.load(Path("s2")).records) == 4
 

@@ -2,7 +2,9 @@
 
 import importlib.util
 import os
+import re
 import shutil
+import subprocess
 import sys
 import tempfile
 from dataclasses import replace
@@ -13,14 +15,14 @@ import pytest
 from tfrepro import cli as command
 from tfrepro import runner, store
 from tfrepro.model import RunOptions
-from tfrepro.runner.slurm import dispatch, node, submit
+from tfrepro.runner.slurm import dispatch, submit
 from tfrepro.runner.slurm.dispatch import Submission
 from tfrepro.runner.slurm.queue import QueueEntry
 from tfrepro.runner.slurm.ticket import VARIABLES, Ticket
 
 
-def job(**options):
-    chosen = RunOptions(("conv_lstm",), env=(sys.executable,), executor="slurm", **options)
+def job(target="conv_lstm", **options):
+    chosen = RunOptions((target,), env=(sys.executable,), executor="slurm", **options)
     selection = runner.select(chosen, Path.cwd())
     with tempfile.TemporaryDirectory() as folder, store.Store(Path(folder)) as opened:
         return runner.OpenRun(opened, selection, runner.Listener()).job(*selection.cases()[0])
@@ -56,12 +58,12 @@ def test_a_gpu_job_has_time_for_its_probes_and_the_users_request_replaces_ours()
 @pytest.mark.parametrize(
     ("state", "patience", "ending"),
     [
-        (None, 2, "vanished from the queue"),
-        ("RUNNING", 650, "was still running on node1"),
-        ("COMPLETING", 290, "was still completing on node1"),
-        ("SIGNALING", 650, "was still signaling on node1"),
-        ("STAGE_OUT", 290, "was still stage_out on node1"),
-        ("COMPLETED", 80, "ended on node1 and left no log"),  # its files may be slow to show
+        (None, 2, "vanished"),
+        ("RUNNING", 650, "running.*node1"),
+        ("COMPLETING", 290, "completing.*node1"),
+        ("SIGNALING", 650, "signaling.*node1"),
+        ("STAGE_OUT", 290, "stage_out.*node1"),
+        ("COMPLETED", 80, "node1.*no log"),  # its files may be slow to show
     ],
 )
 def test_no_job_is_waited_for_without_end(submission, state, patience, ending):
@@ -69,7 +71,7 @@ def test_no_job_is_waited_for_without_end(submission, state, patience, ending):
     assert submission.ending(status("PENDING"), 10**6) is None
     assert submission.ending(state and status(state), 10**6) is None
     assert submission.ending(state and status(state), 10**6 + patience) is None
-    assert submission.ending(state and status(state), 10**6 + patience + 20).startswith(ending)
+    assert re.search(ending, submission.ending(state and status(state), 10**6 + patience + 20))
 
 
 @pytest.mark.parametrize(
@@ -93,7 +95,7 @@ def test_a_job_that_slurm_holds_or_gave_away_is_not_waited_for(submission, state
 def test_a_job_too_large_for_its_partition_is_given_up_on_once_the_scheduler_has_seen_it(submission):
     too_large = QueueEntry("7", "PENDING", "", "PartitionConfig", "main")
     assert submission.ending(too_large, 0) is None
-    assert submission.ending(too_large, 100).startswith("cannot start (PartitionConfig)")
+    assert "PartitionConfig" in submission.ending(too_large, 100)
 
 
 def test_an_sbatch_that_never_gets_an_answer_is_given_up_on(tmp_path, monkeypatch, capsys):
@@ -101,7 +103,7 @@ def test_an_sbatch_that_never_gets_an_answer_is_given_up_on(tmp_path, monkeypatc
     stand_in_for_slurm(tmp_path, monkeypatch, silence)
     monkeypatch.setattr(dispatch, "SILENCE_S", 0)
     assert command.main(["run", "conv_lstm", "--executor=slurm", "--env", sys.executable, "--out=out"]) == 3
-    assert "Slurm has not answered for 0 s: Unable to contact" in capsys.readouterr().err
+    assert re.search("answered.*connect failure", capsys.readouterr().err)
     assert (store.load(tmp_path / "out").records, Ticket.left_in(tmp_path / "out")) == ((), [])
 
 
@@ -122,56 +124,75 @@ def test_a_jobs_own_variables_go_to_sbatch_and_not_to_the_disk(tmp_path, monkeyp
     assert not any(b"hunter2" in path.read_bytes() for path in ticket.folder.iterdir())
 
 
-def test_the_node_hands_the_job_its_folder_and_variables_and_keeps_its_own(tmp_path, monkeypatch):
-    order = Ticket.issue(tmp_path, replace(job(), directory=str(tmp_path)), warm_caches=False).order()
-    monkeypatch.setenv(VARIABLES, '{"HF_TOKEN": "hunter2"}')
-    monkeypatch.setenv("SLURM_JOB_ID", "7")
-    before = os.getcwd(), dict(os.environ)
-    placed = node._job_on_node(order, "node1")
-    assert (placed.obstacle, placed.directory) == (None, str(tmp_path))
-    assert (placed.inherited["SLURM_JOB_ID"], VARIABLES in placed.inherited) == ("7", False)
-    assert placed.case.workload.variables == {"HF_TOKEN": "hunter2"}
-    assert (os.getcwd(), dict(os.environ)) == before
+NODE = """
+import os, sys
+from tfrepro.runner.slurm import node
+before = os.getcwd(), dict(os.environ)
+node.work(sys.argv[1])
+assert (os.getcwd(), dict(os.environ)) == before
+"""
 
 
-def test_a_ticket_of_the_previous_release_is_read(tmp_path, monkeypatch):
+def work_on_a_node(ticket, variables):
+    """Return the record that a node delivers. It takes over its process's signals, so it gets its own."""
+    command = [sys.executable, "-c", NODE, ticket.folder]
+    subprocess.run(command, env=os.environ | variables | {"PATH": ""}, check=True)
+    return ticket.delivery().record
+
+
+def test_the_node_hands_the_job_its_folder_and_variables_and_keeps_its_own(cli, tmp_path):
+    source = f"""
+        import os
+        assert os.getcwd() == {str(tmp_path)!r}
+        assert (os.environ["SLURM_JOB_ID"], os.environ["HF_TOKEN"][::-1]) == ("7", "2retnuh")
+        assert {VARIABLES!r} not in os.environ
+    """
+    script = tmp_path / cli.write("train.py", source)
+    chosen = replace(job(str(script)), directory=str(tmp_path))
+    ticket = Ticket.issue(tmp_path / "out", chosen, warm_caches=False)
+    record = work_on_a_node(ticket, {VARIABLES: '{"HF_TOKEN": "hunter2"}', "SLURM_JOB_ID": "7"})
+    assert record.ok, record.result.summary
+    assert list(record.case.workload.variables) == ["HF_TOKEN"]
+
+
+def test_a_ticket_of_the_previous_release_is_read(tmp_path):
     shutil.copy(Path(__file__).with_name("released_order.json"), tmp_path / "order.json")
-    monkeypatch.setenv(VARIABLES, "{}")
-    placed = node._job_on_node(Ticket(tmp_path).order(), "node1")
-    assert (placed.case.workload.name, placed.repeat, placed.directory) == ("train", 2, "/shared/project")
+    record = work_on_a_node(Ticket(tmp_path), {VARIABLES: "{}"})
+    assert (record.case.workload.name, record.repeat, record.result.obstructed) == ("train", 2, True)
+    assert "/shared/project " in record.result.summary  # its folder, which this machine lacks
 
 
 def test_a_time_limit_is_named_and_a_requeue_restarts_the_clock(submission):
     for now, state in ((0, "RUNNING"), (600, "PENDING"), (700, "RUNNING"), (1300, "RUNNING")):
         assert submission.ending(status(state), now) is None
-    assert submission.ending(status("TIMEOUT"), 1301) == "reached its time limit on node1"
+    assert re.search("time limit.*node1", submission.ending(status("TIMEOUT"), 1301))
 
 
 def test_a_harness_that_the_node_lacks_is_named(submission, tmp_path):
     (tmp_path / "7_0_log.out").write_text("slurm_script: line 15: /opt/python: No such file or directory\n")
-    assert "tfrepro itself must be on a file system" in submission.ending(status("FAILED"), 0)
+    assert re.search("/opt/python.*tfrepro.*share", submission.ending(status("FAILED"), 0))
 
 
 def test_an_adopted_job_that_is_gone_is_not_waited_for(submission):
-    assert replace(submission, adopted=True).ending(None, 0) == "vanished from the queue"
+    assert "vanished" in replace(submission, adopted=True).ending(None, 0)
 
 
 @pytest.mark.parametrize(
     ("args", "code", "cause"),
     [
-        ("run --executor slurm --start fork", 2, "--start fork cannot go with --executor slurm"),
-        ("run --executor slurm --device cuda:1", 2, "Slurm chooses the GPU"),
-        ("run --executor slurm --sbatch array=1-9", 2, "--sbatch array would keep"),
-        ("run --executor slurm --sbatch job=mine", 2, "--sbatch job would keep"),
-        ("run --executor slurm --sbatch=-p", 2, "a long option of sbatch"),
-        ("run --executor slurm --out 100%j", 2, "Slurm takes % in a path"),
-        ("run --executor slurm --out a\\b", 2, "Slurm takes \\ in a path"),
-        ("run --partition gpu", 2, "need --executor slurm"),
-        ("run --shard 0/2", 2, "--shard must be I/N"),
-        ("run --shard 3/2", 2, "--shard must be I/N"),
-        ("run --shard 2", 2, "--shard must be I/N"),
-        ("shrink conv_lstm --executor slurm", 2, "unrecognized arguments"),
-        ("run --executor slurm", 3, "needs sbatch, which is not on PATH"),
+        ("run --executor slurm --start fork", 2, "--start fork"),
+        ("run --executor slurm --device cuda:1", 2, "Slurm.*GPU"),
+        ("run --executor slurm --sbatch array=1-9", 2, "--sbatch array"),
+        ("run --executor slurm --sbatch job=mine", 2, "--sbatch job"),
+        ("run --executor slurm --sbatch=-p", 2, "--sbatch.*'-p'"),
+        ("run --executor slurm --out 100%j", 2, "%.*--out"),
+        ("run --executor slurm --out a\\b", 2, r"\\.*--out"),
+        ("run --partition gpu", 2, "--executor slurm"),
+        ("run --shard 0/2", 2, "--shard.*I/N"),
+        ("run --shard 3/2", 2, "--shard.*I/N"),
+        ("run --shard 2", 2, "--shard.*I/N"),
+        ("shrink conv_lstm --executor slurm", 2, "unrecognized.*--executor"),
+        ("run --executor slurm", 3, "sbatch.*PATH"),
     ],
 )
 def test_a_refusal_is_one_line_and_leaves_nothing(args, code, cause, tmp_path, monkeypatch, capsys):
@@ -181,7 +202,7 @@ def test_a_refusal_is_one_line_and_leaves_nothing(args, code, cause, tmp_path, m
     monkeypatch.setenv("PATH", str(tmp_path))
     assert command.main(args.split()) == code
     (line,) = capsys.readouterr().err.splitlines()
-    assert cause in line
+    assert re.search(cause, line)
     assert list(tmp_path.iterdir()) == []
 
 

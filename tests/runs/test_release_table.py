@@ -25,7 +25,7 @@ def test_the_table_shows_each_environments_verdict_and_speed_from_its_attempts(c
     assert rows[0] == ["sample/bad", "no", "**yes**"]
     assert (rows[1][2], rows[2][0]) == ("", "sample/good (control)")
     assert float(rows[2][2].split("(")[1].removesuffix("x)**").replace(",", "")) > 20
-    assert "healthy in 4 of 4 attempts" in page
+    assert "4 of 4" in page  # the control's healthy attempts
 
 
 def test_the_published_tables_have_todays_columns():

@@ -8,6 +8,7 @@ import pytest
 
 from support.cli import eventually
 from tfrepro import store
+from tfrepro.model import ExitCode
 
 FAILS = """
     for _ in range(4):
@@ -32,7 +33,8 @@ def test_a_report_that_reproduces_is_expected_and_fills_every_table(cli):
     ]
     assert set(FIXED_COLUMNS.split()) <= set(rows[0])
     assert (rows[2]["steps"], rows[2]["xla_compiles"], rows[2]["peak_device_mib"]) == ("4", "", "")
-    assert "2 of 2, at steps 5, 5" in done.stdout
+    assert "2 of 2" in done.stdout
+    assert "5, 5" in done.stdout  # the steps that failed
     assert "[4/4]" in done.stderr
 
     out = cli.folder / "out"
@@ -67,7 +69,8 @@ def test_exit_codes(cli, body, verdicts, code):
 def test_a_missing_library_skips_and_a_broken_one_is_an_error(cli):
     script = cli.write("needy.py", '# /// script\n# dependencies = ["some-lib"]\n# ///\nimport some_lib')
     assert cli.run(script).returncode == 3
-    assert cli.rows()[0]["summary"].startswith("some-lib is not installed")
+    assert cli.rows()[0]["outcome"] == "skipped"
+    assert "some-lib" in cli.rows()[0]["summary"]
     cli.write("some_lib.py", "import what_it_needs")
     assert cli.run(script, out="second").returncode == 1
     assert cli.rows("second")[0]["outcome"] == "error"
@@ -83,7 +86,9 @@ def test_secrets_reach_the_script_but_not_the_disk(cli):
         path for path in (cli.folder / "out").rglob("*") if path.is_file() and b"hunter" in path.read_bytes()
     ]
     assert cli.records()[0].variables["TF_KNOB"] == "7"
-    assert "give --setenv again" in cli("run", "--out", "out", "--resume").stderr
+    resumed = cli("run", "--out", "out", "--resume")
+    assert resumed.returncode == ExitCode.USAGE
+    assert "--setenv" in resumed.stderr
 
 
 def test_results_are_never_overwritten(cli):
@@ -96,7 +101,7 @@ def test_results_are_never_overwritten(cli):
     cli.write("fine.py", "print(2)")
     done = cli.run(script, "--resume")
     assert done.returncode == 2
-    assert "source has changed" in done.stderr
+    assert "source" in done.stderr
     assert cli.rows() == before
 
 
@@ -114,7 +119,8 @@ def test_resume_finishes_a_killed_run_without_repeating_an_attempt(cli):
 
     partial = cli("report", folder)
     assert partial.returncode == 3
-    assert "1 attempt to go" in partial.stdout
+    assert store.load(folder).outstanding == 1
+    assert "--resume" in partial.stdout
     (cli.folder / "go").touch()
     assert cli("run", "--resume").returncode == 0
     assert [(row["repro"], row["outcome"]) for row in cli.rows(folder)] == [("first", "ok"), ("second", "ok")]
@@ -148,7 +154,7 @@ def test_jobs_run_side_by_side_and_say_so(cli):
     """
     done = cli.run(cli.write("meet.py", meet), "--repeat", 2, "--jobs", 2, "--timeout", 30, "--writable", ".")
     assert [(row["outcome"], row["neighbours"]) for row in cli.rows()] == [("ok", "1")] * 2
-    assert "disturbs their timings" in done.stdout
+    assert "timings" in done.stdout
 
 
 def test_resume_remembers_new_limits_and_refuses_other_workloads(cli):
@@ -213,7 +219,8 @@ def test_a_source_that_is_edited_meanwhile_is_kept_as_it_ran_and_not_run_again(c
     assert cli.run(cli.write("train.py", source), "--repeat", 2, "--writable", ".").returncode == 3
     first, second = cli.records()
     assert (first.result.outcome, second.result.verdict) == ("ok", "not_run")
-    assert "changed or removed after the run began" in second.result.summary
+    assert second.evidence is None
+    assert "changed" in second.result.summary
     out, workload = cli.folder / "out", first.case.workload
     assert store.source_file(out, workload.sha256).read_text() == source
     assert store.load_modules(out, workload) == {"parts.py": "SIZE = 1\n"}

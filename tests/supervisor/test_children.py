@@ -1,9 +1,11 @@
 """Threads and children that die while the script exits 0, and ones that are ended on purpose."""
 
+import signal
+
 import pytest
 
 from support.attempts import attempt
-from tfrepro.model import Kind
+from tfrepro.model import Death, Kind
 
 PRELUDE = """
     import multiprocessing as mp, os, signal, subprocess, sys, threading, time, traceback
@@ -14,31 +16,45 @@ PRELUDE = """
 """
 
 
-def finding(folder, line):
-    result = attempt(folder, PRELUDE, f"if __name__ == '__main__':\n    {line}").result
-    assert result.outcome == "ok"
-    return result.finding(Kind.CHILD_FAILURE)
+NO_DATA = "ValueError: no data"
+
+
+def ends_well(folder, line):
+    done = attempt(folder, PRELUDE, f"if __name__ == '__main__':\n    {line}")
+    assert done.result.outcome == "ok"
+    return done
 
 
 @pytest.mark.parametrize(
-    ("line", "said"),
+    ("line", "what", "name", "cause"),
     [
-        ("run(mp.Process(target=crash))", "a child process died of SIGSEGV"),
-        ("run(mp.Process(target=fail, name='w'))", "the child process w died of ValueError: no data"),
-        ("run(mp.get_context('spawn').Process(target=fail))", "died of ValueError: no data"),
-        ("run(mp.get_context('forkserver').Process(target=crash))", "died of SIGSEGV"),
-        ("run(threading.Thread(target=fail, name='feed'))", "the thread feed died of ValueError: no data"),
-        ("subprocess.run([sys.executable, '-c', 'import os; os.abort()'])", "died of SIGABRT"),
-        ("subprocess.run([sys.executable, '-c', '1 / 0'])", "died of ZeroDivisionError"),
-        ("os.system('sh -c \"kill -SEGV \\\\$\\\\$\"; exit $?')", "died of SIGSEGV"),
-        ("subprocess.run('kill -KILL $$', shell=True)", "died of SIGKILL"),
-        ("os.wait() if os.fork() else fail()", "died of ValueError: no data"),
-        ("os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT) if os.fork() else crash()", "died of SIGSEGV"),
+        ("run(mp.Process(target=crash))", "process", None, "SIGSEGV"),
+        ("run(mp.Process(target=fail, name='w'))", "process", "w", NO_DATA),
+        ("run(mp.get_context('spawn').Process(target=fail))", "process", None, NO_DATA),
+        ("run(mp.get_context('forkserver').Process(target=crash))", "process", None, "SIGSEGV"),
+        ("run(threading.Thread(target=fail, name='feed'))", "thread", "feed", NO_DATA),
+        ("subprocess.run([sys.executable, '-c', 'import os; os.abort()'])", "process", None, "SIGABRT"),
+        ("subprocess.run([sys.executable, '-c', '1 / 0'])", "process", None, "ZeroDivisionError"),
+        ("os.system('sh -c \"kill -SEGV \\\\$\\\\$\"; exit $?')", "process", None, "SIGSEGV"),
+        ("subprocess.run('kill -KILL $$', shell=True)", "process", None, "SIGKILL"),
+        ("os.wait() if os.fork() else fail()", "process", None, NO_DATA),
+        (
+            "os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT) if os.fork() else crash()",
+            "process",
+            None,
+            "SIGSEGV",
+        ),
     ],
 )
-def test_a_death_is_a_finding(tmp_path, line, said):
-    found = finding(tmp_path, line)
-    assert (said in found.line, found.count) == (True, 1)
+def test_a_death_is_a_finding(tmp_path, line, what, name, cause):
+    done = ends_well(tmp_path, line)
+    found = done.result.finding(Kind.CHILD_FAILURE)
+    assert (found.count, found.details["what"]) == (1, what)
+    assert found.details["cause"].startswith(cause)
+    assert cause in found.line
+    if name:
+        assert done.evidence.deaths[0].name == name
+        assert name in found.line.split()
 
 
 @pytest.mark.parametrize(
@@ -55,7 +71,7 @@ def test_a_death_is_a_finding(tmp_path, line, said):
     ],
 )
 def test_an_end_that_was_meant_is_none(tmp_path, line):
-    assert finding(tmp_path, line) is None
+    assert ends_well(tmp_path, line).result.finding(Kind.CHILD_FAILURE) is None
 
 
 def test_the_word_killed_is_no_finding_where_nothing_was_killed(tmp_path):
@@ -64,12 +80,16 @@ def test_the_word_killed_is_no_finding_where_nothing_was_killed(tmp_path):
 
 def test_a_hang_names_the_feeder_that_died(tmp_path):
     source = "import queue\nthreading.Thread(target=fail, name='feed').start()\nqueue.Queue().get()"
-    result = attempt(tmp_path, PRELUDE, source, blocked_s=1.5).result
-    assert result.summary.endswith("before that, the thread feed died of ValueError: no data")
+    done = attempt(tmp_path, PRELUDE, source, blocked_s=1.5)
+    assert done.result.outcome == "hang"
+    assert done.evidence.deaths == (Death("thread", "feed", exception=NO_DATA),)
+    assert done.result.finding(Kind.CHILD_FAILURE).line in done.result.summary
 
 
 def test_a_crash_in_an_import_names_the_package(tmp_path):
     (tmp_path / "outer.py").write_text("import inner")
     (tmp_path / "inner").mkdir()
     (tmp_path / "inner/__init__.py").write_text("import ctypes\nctypes.string_at(0)")
-    assert attempt(tmp_path, "import outer").result.summary == "SIGSEGV in the import of inner by outer"
+    done = attempt(tmp_path, "import outer")
+    assert (done.evidence.signal, done.evidence.importing) == (signal.SIGSEGV, ("outer", "inner"))
+    assert {"SIGSEGV", "inner", "outer"} <= set(done.result.summary.split())
