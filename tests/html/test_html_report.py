@@ -46,7 +46,7 @@ from tfrepro.model import (
 )
 from tfrepro.reports import html, text
 from tfrepro.reports.files import write_tables
-from tfrepro.reports.html import attempts, charts
+from tfrepro.reports.html import attempts, drawing
 from tfrepro.reports.summary import Grid
 from tfrepro.store.codec import write_csv
 
@@ -147,8 +147,8 @@ def test_a_huge_run_gives_a_small_page_that_keeps_the_failure_and_says_what_it_d
 
 def test_thinning_keeps_the_ends_and_every_spike():
     points = [(n, {1234: 50, 4321: -50}.get(n, 1)) for n in range(8000)]
-    kept = charts.thinned(points)
-    assert len(kept) <= charts.MOST_POINTS + 2
+    kept = drawing.thinned(points)
+    assert len(kept) <= drawing.MOST_POINTS + 2
     assert {(0, 1), (1234, 50), (4321, -50), (7999, 1)} <= set(kept)
 
 

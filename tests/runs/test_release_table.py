@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 from support.cli import REPOSITORY
-from tfrepro.reports.files import frame
+from tfrepro.reports.table import frame
 
 
 def test_the_table_shows_each_environments_verdict_and_speed_from_its_attempts(cli):

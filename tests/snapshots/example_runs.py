@@ -153,6 +153,7 @@ def check():
             Change.UNCHANGED,
             ExitCode.OK,
             outcomes=("error 5/5", "error 5/5"),
+            always_fails=True,
             test=True,
         ),
     )

@@ -19,7 +19,7 @@ class CommandResult:
 
     def frame(self) -> "pd.DataFrame":
         """Return one row for each attempt, with the columns of results.csv."""
-        from tfrepro.reports.files import frame
+        from tfrepro.reports.table import frame
 
         return frame(self.records)
 

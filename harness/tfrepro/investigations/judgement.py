@@ -93,6 +93,7 @@ def judge(
         coverage=covered,
         advice=_advice(points, covered, rule, len(old)) if change is Change.INCONCLUSIVE else "",
         test=test,
+        always_fails=bool(ran_old and ran_new) and not any(record.ok for record in (*old, *new)),
     )
 
 

@@ -53,7 +53,7 @@ def _grappler(name: str, option: str, value: bool = False) -> Switch:
     return _call(name, f'tf.config.optimizer.set_experimental_options({{"{option}": {value}}})')
 
 
-_XLA_OFF = Switch("xla_off", "or pass jit_compile=False wherever you compile", setup=(_NO_JIT,))
+_XLA_OFF = Switch("xla_off", "pass jit_compile=False wherever you compile", setup=(_NO_JIT,))
 # Keras 2 reaches TensorFlow by this other name.
 _KERAS_2 = "import tensorflow.compat.v2 as _v2; _v2.function = tf.function"
 

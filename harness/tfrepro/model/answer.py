@@ -106,7 +106,9 @@ class Workarounds(msgspec.Struct, frozen=True, tag_field="kind", tag="workaround
 
     @property
     def decided(self) -> bool:
-        return bool(self.found or (self.tried and not self.unknown))
+        if self.found:
+            return True
+        return self.tried > 0 and self.unknown == 0
 
 
 class Newest(msgspec.Struct, frozen=True, tag_field="kind", tag="newest"):
@@ -148,7 +150,7 @@ class Search:
     trials: dict[str, Trial] = field(default_factory=dict)  # by release, sizes or switch
     doubt: str = ""  # why there is no conclusion
     old: str = ""  # the label of the side that the start was held against
-    out_of_time: bool = False  # that is the doubt
+    out_of_time: bool = False  # the doubt is that the budget ran out
 
 
 @dataclass(frozen=True)
@@ -175,16 +177,19 @@ class Answer:
     workload: str  # the label of the workload that it started from
     workload_key: str
     target: str
-    followed: str  # the failure or slowdown, in words
+    followed: str  # the trouble, in words
     decided: bool
     headline: str
     lines: tuple[str, ...] = ()  # further findings and caveats, a sentence each
     header: tuple[str, ...] = ()
     rows: tuple[tuple[str, ...], ...] = ()  # what was tried, and how each went
     facts: dict[str, Value] = field(default_factory=dict)  # the conclusion as flat keys
-    measure: Measure | None = None  # the figure, if it followed a slowdown
-    reference: str = ""  # the label of the environment that a slowdown is held against
+    measure: Measure | None = None  # the figure, if it followed a cost
+    reference: str = ""  # the label of the side that the trouble is held against
     trouble: Trouble | None = None
     conclusion: Conclusion | None = None
     out_of_time: bool = False  # the budget left it without a conclusion
     steps: tuple["Answer", ...] = ()  # of a triage
+    doubt: str = ""  # why it is not decided
+    statuses: tuple[Status, ...] = ()  # of each row, if the rows are trials
+    method: str = ""  # how the trials were judged

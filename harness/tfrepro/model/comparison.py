@@ -42,8 +42,9 @@ class Rate:
     high: float
 
     def __str__(self) -> str:
-        mixed = 0 < self.hits < self.attempts
-        return self.with_interval if mixed else f"{self.hits} of {self.attempts}"
+        if 0 < self.hits < self.attempts:
+            return self.with_interval
+        return f"{self.hits} of {self.attempts}"
 
     @property
     def with_interval(self) -> str:
@@ -65,7 +66,7 @@ class Coverage:
     """What a case's answer rests on."""
 
     values: int = 0  # results that were compared
-    varying: int = 0  # those of them that chance moves
+    varying: int = 0  # those of them that vary from one attempt to the next
     steps: int = 0
     figures: tuple[Measure, ...] = ()  # those that were judged
     turns: int = 0  # the rounds in which the sides took turns
@@ -91,11 +92,17 @@ class CaseComparison:
     coverage: Coverage | None = None  # None if nothing was compared
     advice: str = ""  # if it is inconclusive, the option that would help
     test: bool = False  # it is judged only on whether it passes
+    always_fails: bool = False  # both sides ran, and no attempt of either ended well
 
     @property
-    def parts(self) -> tuple[str, str, str]:
-        """A repro and its variant, or a file and its test, with the separator if there is one."""
-        return self.workload.partition("::" if self.test else "/")
+    def ran_on_both_sides(self) -> bool:
+        return min(self.attempts) > 0
+
+    @property
+    def group_and_member(self) -> tuple[str, str]:
+        """A repro and its variant, or a file and its test. A plain script has no member."""
+        group, _, member = self.workload.partition("::" if self.test else "/")
+        return group, member
 
     @property
     def place(self) -> str:
@@ -115,9 +122,14 @@ class PackageChange:
 
 
 def package_changes(old: Environment, new: Environment) -> tuple[PackageChange, ...]:
-    before, after = ({**side.packages, "python": side.python_version} for side in (old, new))
-    names = (name for name in sorted(before | after) if before.get(name) != after.get(name))
-    return tuple(PackageChange(name, before.get(name), after.get(name)) for name in names)
+    """Return the packages whose versions differ, by name."""
+    before = {**old.packages, "python": old.python_version}
+    after = {**new.packages, "python": new.python_version}
+    changes = []
+    for name in sorted(before | after):
+        if before.get(name) != after.get(name):
+            changes.append(PackageChange(name, before.get(name), after.get(name)))
+    return tuple(changes)
 
 
 class Question(StrEnum):
@@ -188,10 +200,12 @@ class Comparison:
 
     @property
     def exit_code(self) -> ExitCode:
-        # An unreadable attempt may be the one that failed.
-        idle = not any(all(case.attempts) for case in self.cases)
-        blind = [ExitCode.COULD_NOT_RUN] if self.damaged or idle else []
-        return ExitCode.worst([*blind, *(case.exit_code for case in self.cases)])
+        codes = [case.exit_code for case in self.cases]
+        if self.damaged:  # an unreadable attempt may be the one that failed
+            codes.append(ExitCode.COULD_NOT_RUN)
+        if not any(case.ran_on_both_sides for case in self.cases):
+            codes.append(ExitCode.COULD_NOT_RUN)
+        return ExitCode.worst(codes)
 
     @property
     def warnings(self) -> list[str]:
@@ -207,5 +221,6 @@ class Comparison:
         }[self.exit_code]
         changes = [case.change for case in self.cases]
         tally = [f"{changes.count(change)} {change.counted}" for change in Change if change in changes]
-        tally += [f"{len(self.damaged)} unreadable"] if self.damaged else []
+        if self.damaged:
+            tally.append(f"{len(self.damaged)} unreadable")
         return f"{verdict}: {', '.join(tally) or 'no cases'}"

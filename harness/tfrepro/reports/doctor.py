@@ -18,16 +18,17 @@ def render(notes: Sequence[DoctorNote]) -> str:
     for note in notes:
         scrubber.learn_from(f"{note.text}\n{note.detail}")
     notes = [scrubber.value(note) for note in notes]
-    problems = count(sum(note.status == "problem" for note in notes), "problem")
+    problems = [note for note in notes if note.status == "problem"]
+    rows = [(note.status, note.subject, note.text, note.advice) for note in notes]
     parts = [
         "# tfrepro doctor",
-        f"{problems}. tfrepro {__version__}, on {datetime.date.today()}.",
-        table(("status", "what", "seen", "advice"), [(n.status, n.subject, n.text, n.advice) for n in notes]),
+        f"{count(len(problems), 'problem')}. tfrepro {__version__}, on {datetime.date.today()}.",
+        table(("status", "what", "seen", "advice"), rows),
     ]
-    logs = {note.detail: note.subject for note in reversed(notes) if note.detail.strip()}
-    for log, subject in reversed(logs.items()):
-        parts += [
-            f"## The log's end for {markdown(subject)}",
-            fenced("\n".join(log.splitlines()[-LOG_LINES:])),
-        ]
+    logs_shown = set()  # several notes can share one log
+    for note in notes:
+        if note.detail.strip() and note.detail not in logs_shown:
+            logs_shown.add(note.detail)
+            parts.append(f"## The log's end for {markdown(note.subject)}")
+            parts.append(fenced("\n".join(note.detail.splitlines()[-LOG_LINES:])))
     return "\n\n".join(parts) + "\n"

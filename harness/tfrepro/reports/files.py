@@ -1,50 +1,38 @@
 """Write the files that are derived from stored runs. They can be written again at any time."""
 
-import dataclasses
-import shlex
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
-import pandas as pd
 
-from tfrepro.model import Answer, CannotRunError, Comparison, Metrics, Record, Run, UsageError, assignments
-from tfrepro.reports import coverage, html, junit, markdown, own_files
+from tfrepro.model import Answer, CannotRunError, Comparison, Run, UsageError
+from tfrepro.reports import html, junit, markdown, own_files
 from tfrepro.reports.comparison import to_markdown
 from tfrepro.reports.summary import Grid
-from tfrepro.reports.text import cell, plain
+from tfrepro.reports.table import frame, to_csv
 from tfrepro.store import COMPARISON, replace_file, write_json, writing
 
 _COMPARISON_FILES = (COMPARISON, "comparison.md")
-_TEXT = [
-    *("repro", "variant", "size", "params", "device", "environment", "tensorflow", "keras"),
-    *("outcome", "findings", "verdict"),
-]
-_METRICS = [field.name for field in dataclasses.fields(Metrics)]
-_MORE_TEXT = [
-    *("phase", "activity", "stage", "oom_source", "summary", "start", "trial", "args", "python"),
-    *("device_name", "attempt", "series", "unmeasured"),
-]
-_WHOLE = ["steps", "traces", "xla_compiles", "repeat", "neighbours"]
-COLUMNS = [*_TEXT, *_METRICS, "memory_cap_mib", "control", "unexpected", "repeat", "neighbours", *_MORE_TEXT]
 
 
 def write_tables(
     run: Run, folder: Path, comparison: Comparison | None = None, answer: Answer | None = None
 ) -> None:
-    """With a check's comparison, JUnit and HTML judge the upgrade rather than each attempt.
+    """Write a run's tables and its page.
 
+    With a check's comparison, JUnit and HTML judge the upgrade rather than each attempt.
     Raises CannotRunError, before it writes any, if a user's own file has the name of one.
     """
-    grid, table = Grid(run), frame(run.records)
-    safe = table.assign(**{name: table[name].map(cell, na_action="ignore") for name in _TEXT + _MORE_TEXT})
+    grid = Grid(run)
+    rows = frame(run.records)
     texts = {
-        "results.csv": safe.to_csv(index=False),
-        "results.json": table.to_json(orient="records", indent=1) + "\n",
+        "results.csv": to_csv(rows),
+        "results.json": rows.to_json(orient="records", indent=1) + "\n",
         "results.md": markdown.render(grid),
         "junit.xml": junit.render_check(comparison) if comparison else junit.render_run(run),
     }
-    names = [*texts, html.REPORT, *(_COMPARISON_FILES if comparison else ())]
+    names = [*texts, html.REPORT]
+    if comparison:
+        names += _COMPARISON_FILES
     if objection := own_files.objection(folder, names):
         raise CannotRunError(f"{objection}; move that away, and run `tfrepro report {folder}`")
     with writing(folder):
@@ -57,8 +45,9 @@ def write_tables(
 
 
 def write_comparison(comparison: Comparison, folder: Path, *sides: tuple[Path, Run, str | None]) -> None:
-    """The page needs the old and the new side: each a run's folder, the run, and its environment.
+    """Write a comparison as JSON and Markdown, and as a page if `sides` has the old and the new side.
 
+    A side is a run's folder, the run, and the label of its environment or None for all.
     Raises UsageError, before it writes any, if a user's own file has the name of one.
     """
     names = (*_COMPARISON_FILES, html.REPORT) if sides else _COMPARISON_FILES
@@ -69,58 +58,12 @@ def write_comparison(comparison: Comparison, folder: Path, *sides: tuple[Path, R
         write_json(folder / COMPARISON, data | msgspec.to_builtins(comparison))
         replace_file(folder / "comparison.md", to_markdown(comparison).encode(errors="replace"))
     if sides:
-        old, new = (
-            html.StoredSide(path, [r for r in run.records if label in (None, r.case.environment.label)])
-            for path, run, label in sides
-        )
-        html.write_comparison(folder, comparison, old, new)
+        old, new = sides
+        html.write_comparison(folder, comparison, _stored_side(*old), _stored_side(*new))
 
 
-def frame(records: Sequence[Record]) -> pd.DataFrame:
-    """Return one row for each attempt."""
-    types = dict.fromkeys(COLUMNS, "Float64") | dict.fromkeys(_TEXT + _MORE_TEXT, "string")
-    types |= dict.fromkeys(_WHOLE, "Int64") | dict.fromkeys(["control", "unexpected"], "boolean")
-    return pd.DataFrame([_row(record) for record in records], columns=COLUMNS).astype(types)
-
-
-def _row(record: Record) -> dict[str, object]:
-    case, result, workload = record.case, record.result, record.case.workload.public
-    row: Mapping[str, object] = {
-        "repro": workload.name,
-        "variant": workload.variant,
-        "size": workload.size,
-        "params": assignments(workload.params),
-        "device": case.device.label,
-        "environment": case.environment.label,
-        "tensorflow": case.environment.tensorflow,
-        "keras": case.environment.keras,
-        "outcome": result.outcome,
-        "findings": " ".join(dict.fromkeys(finding.kind for finding in result.findings)),
-        "verdict": result.verdict,
-        **dataclasses.asdict(result.metrics),
-        "memory_cap_mib": workload.memory_bytes and workload.memory_bytes / 2**20,
-        "control": workload.control,
-        "unexpected": record.failed,
-        "repeat": record.repeat,
-        "neighbours": record.neighbours,
-        "phase": result.phase,
-        "activity": record.evidence and record.evidence.activity,
-        "stage": result.stage,
-        "oom_source": result.oom_source,
-        "summary": result.summary or result.verdict_reason,
-        "start": record.start,
-        "trial": workload.tag,
-        "args": shlex.join(workload.args),
-        "python": case.environment.python_version,
-        "device_name": case.device.name,
-        "attempt": record.id,
-        "series": coverage.steps(record),
-        "unmeasured": " ".join(kind for kind in result.unmeasured if not result.finding(kind)),
-    }
-    return {name: _tidy(value) for name, value in row.items()}
-
-
-def _tidy(value: object) -> object:
-    if isinstance(value, str):
-        return plain(str(value)) or None
-    return float(f"{value:.6g}") if isinstance(value, float) else value
+def _stored_side(folder: Path, run: Run, label: str | None) -> html.StoredSide:
+    if label is None:
+        return html.StoredSide(folder, run.records)
+    records = [record for record in run.records if record.case.environment.label == label]
+    return html.StoredSide(folder, records)

@@ -1,4 +1,4 @@
-"""results.md: workloads against devices."""
+"""results.md, with workloads against devices, and the tables and lists of every Markdown page."""
 
 from collections.abc import Sequence
 
@@ -26,12 +26,15 @@ def render(grid: Grid) -> str:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    cells = [list(map(markdown, row)) for row in rows]
-    return tabulate(cells, list(map(markdown, header)), "pipe", disable_numparse=True)
+    return tabulate([_escaped(row) for row in rows], _escaped(header), "pipe", disable_numparse=True)
 
 
 def bullets(lines: Sequence[str], indent: str = "") -> str:
     return "\n".join(f"{indent}- {markdown(line)}" for line in lines)
+
+
+def _escaped(row: Sequence[str]) -> list[str]:
+    return [markdown(cell) for cell in row]
 
 
 def _table(grid: Grid) -> str:
@@ -43,6 +46,9 @@ def _table(grid: Grid) -> str:
         row = [f"{label} (control)" if workload.control else label]
         for column in grid.columns:
             cell = grid.cells.get((label, column))
-            row += [cell.outcome, cell.verdict, *cell.speed] if cell else [""] * len(_MEASURES)
+            if cell:
+                row += [cell.outcome, cell.verdict, *cell.speed]
+            else:
+                row += [""] * len(_MEASURES)
         rows.append(row)
     return table(header, rows)

@@ -30,7 +30,10 @@ def objection(folder: Path, names: Iterable[str]) -> str:
 
 
 def _is_own(path: Path) -> bool:
-    """An empty file counts, since a crash can leave one and nothing is lost with it."""
+    """Return whether tfrepro wrote a file.
+
+    An empty file counts, since a crash can leave one and nothing is lost with it.
+    """
     if not os.path.isfile(path) or path.is_symlink():
         return False
     try:
@@ -38,4 +41,6 @@ def _is_own(path: Path) -> bool:
             start = file.read(READ_BYTES).decode(errors="replace")
     except OSError:
         return False
-    return not start or bool(re.match(_BEGINNINGS[path.name], start, re.DOTALL))
+    if not start:
+        return True
+    return re.match(_BEGINNINGS[path.name], start, re.DOTALL) is not None

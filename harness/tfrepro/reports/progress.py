@@ -14,6 +14,7 @@ from tfrepro.reports.text import one_line
 from tfrepro.runner import Job, Listener, Progress
 
 HEARTBEAT_S = 60.0  # without a terminal; CI systems cancel a job that stays silent
+NOTABLE_QUIET_S = 5.0
 
 
 class LiveProgress(Listener):
@@ -24,7 +25,8 @@ class LiveProgress(Listener):
         self._lock = threading.Lock()
         self._running: dict[int, str] = {}
         self._noticed: set[str] = set()
-        self._expected = self._done = 0
+        self._expected = 0
+        self._done = 0
         self._printed_at = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -45,31 +47,26 @@ class LiveProgress(Listener):
         self._expected += attempts
 
     def progress(self, job: Job, progress: Progress) -> None:
-        doing = (
-            f"step {progress.steps + 1}" if progress.phase is Phase.STEP else progress.phase.replace("_", " ")
-        )
-        quiet = f", quiet for {progress.quiet_s:.0f} s" if progress.quiet_s >= 5 else ""
+        state = f"{self._name(job, job.case.target)}: {_doing(progress)}"
         with self._lock:
-            self._running[id(job)] = (
-                f"{self._name(job, job.case.target)}: {doing}, {progress.elapsed_s:.0f} s{quiet}"
-            )
+            self._running[id(job)] = state
             if not self._console.is_terminal and time.monotonic() - self._printed_at > HEARTBEAT_S:
-                self._print(f"running {self._running[id(job)]}")
+                self._print(f"running {state}")
             self._redraw()
 
     def finished(self, job: Job, record: Record) -> None:
-        result = record.result
-        words = [result.outcome, result.verdict, result.metrics.wall_s and f"{result.metrics.wall_s:.1f} s"]
         with self._lock:
             self._running.pop(id(job), None)
             self._done += 1
             self._redraw()
             name = self._name(job, record.case.device.label)
-            self._print(f"[{self._done}/{self._expected}] {name}: {', '.join(str(w) for w in words if w)}")
+            self._print(f"[{self._done}/{self._expected}] {name}: {_ending(record)}")
 
     def _name(self, job: Job, device: str) -> str:
-        environment = f" in {job.case.environment.label}" * self._show_environment
-        return one_line(f"{job.case.workload.label} on {device}{environment}")
+        name = f"{job.case.workload.label} on {device}"
+        if self._show_environment:
+            name += f" in {job.case.environment.label}"
+        return one_line(name)
 
     def _print(self, text: str) -> None:
         self._printed_at = time.monotonic()
@@ -79,3 +76,23 @@ class LiveProgress(Listener):
         if self._console.is_terminal:
             lines = [Text(line, "dim", no_wrap=True, overflow="ellipsis") for line in self._running.values()]
             self._live.update(Group(*lines), refresh=True)
+
+
+def _doing(progress: Progress) -> str:
+    doing = progress.phase.replace("_", " ")
+    if progress.phase is Phase.STEP:
+        doing += f" {progress.steps + 1}"
+    doing += f", {progress.elapsed_s:.0f} s"
+    if progress.quiet_s >= NOTABLE_QUIET_S:
+        doing += f", quiet for {progress.quiet_s:.0f} s"
+    return doing
+
+
+def _ending(record: Record) -> str:
+    result = record.result
+    words = [str(result.outcome)]
+    if result.verdict:
+        words.append(result.verdict)
+    if result.metrics.wall_s:
+        words.append(f"{result.metrics.wall_s:.1f} s")
+    return ", ".join(words)

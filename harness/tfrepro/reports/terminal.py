@@ -11,10 +11,12 @@ from rich.table import Table
 from rich.text import Text
 
 from tfrepro.model import Outcome, Verdict
+from tfrepro.reports.stacks import excerpt
 from tfrepro.reports.summary import SPREAD_LEGEND, Cell, Column, Grid
-from tfrepro.reports.text import excerpt, one_line
+from tfrepro.reports.text import joined, one_line
 from tfrepro.store import attempt_folder
 
+NAME_COLUMN = 28  # the width that is kept for the workloads' names
 MATRIX_COLUMN = 25  # the width that one device's cells need
 
 
@@ -27,18 +29,7 @@ class PipeConsole(Console):
 
 
 def show(grid: Grid, folder: Path, console: Console) -> None:
-    if len(grid.columns) == 1:
-        console.print(_single(grid, grid.columns[0]))
-    else:
-        across = max(1, (console.width - 28) // MATRIX_COLUMN)
-        for start in range(0, len(grid.columns), across):
-            console.line(bool(start))
-            console.print(_matrix(grid, grid.columns[start : start + across]))
-    if any(cell.rate for cell in grid.cells.values()):
-        controls = any(workload.control for workload in grid.rows.values())
-        console.print(
-            Text("* control; ratio is examples/s over the control's.\n" * controls + SPREAD_LEGEND, "dim")
-        )
+    _show_table(grid, console)
     for title, cell, lines in grid.remarks():
         console.print(Text(f"\n{one_line(title)}", "bold"))
         for line in lines:
@@ -65,6 +56,23 @@ def indented(text: str) -> Padding:
     return Padding(Text(text, overflow="fold"), (0, 0, 0, 2), expand=False)
 
 
+def _show_table(grid: Grid, console: Console) -> None:
+    """Print the table and its legend. Columns that do not fit go into further tables."""
+    if len(grid.columns) == 1:
+        console.print(_single(grid, grid.columns[0]))
+    else:
+        across = max(1, (console.width - NAME_COLUMN) // MATRIX_COLUMN)
+        for start in range(0, len(grid.columns), across):
+            if start > 0:
+                console.line()
+            console.print(_matrix(grid, grid.columns[start : start + across]))
+    if not any(cell.rate for cell in grid.cells.values()):
+        return
+    if any(workload.control for workload in grid.rows.values()):
+        console.print(Text("* control; ratio is examples/s over the control's.", "dim"))
+    console.print(Text(SPREAD_LEGEND, "dim"))
+
+
 def _single(grid: Grid, column: Column) -> Table:
     table = new_table(f"on {grid.heading(column)}", "outcome", "verdict", "examples/s", "spread", "ratio")
     for numbers in table.columns[3:]:
@@ -74,51 +82,68 @@ def _single(grid: Grid, column: Column) -> Table:
         if cell is None:
             table.add_row(title)
         else:
-            table.add_row(title, _styled(cell, cell.outcome), _styled(cell, cell.verdict), *cell.speed)
+            outcomes = _styled(cell, "\n".join(cell.outcomes))
+            verdicts = _styled(cell, "\n".join(cell.verdicts))
+            table.add_row(title, outcomes, verdicts, *cell.speed)
     return table
 
 
 def _matrix(grid: Grid, columns: Sequence[Column]) -> Table:
-    table = new_table("", *map(grid.heading, columns))
+    table = new_table("", *[grid.heading(column) for column in columns])
     for title, label in _titles(grid):
-        cells = [grid.cells.get((label, column)) for column in columns]
-        table.add_row(title, *(_stacked(cell) if cell else "" for cell in cells))
+        cells = [_stacked(grid.cells.get((label, column))) for column in columns]
+        table.add_row(title, *cells)
     return table
 
 
 def _titles(grid: Grid) -> Iterator[tuple[Text, str]]:
-    """Variants are indented under a row with their repro's name, and tests under their file's."""
-    previous = None
+    """Yield each row's title and its workload's label.
+
+    Variants are indented under a row with their repro's name, and tests under their file's. Such a row has
+    no label.
+    """
+    previous_group = None
     for label, workload in grid.rows.items():
         group, _, test = workload.name.partition("::")
-        if not (member := workload.variant or test):
+        member = workload.variant or test
+        if not member:
+            previous_group = None
             yield Text(one_line(label), "bold"), label
-        elif group != previous:
+            continue
+        if group != previous_group:
+            previous_group = group
             yield Text(one_line(group), "bold"), ""
-        previous = member and group
-        if member:
-            yield Text("  " + one_line(f"{member}{'*' * workload.control} {workload.tag}").rstrip()), label
+        if workload.control:
+            member += "*"
+        yield Text("  " + one_line(f"{member} {workload.tag}")), label
 
 
-def _stacked(cell: Cell) -> Text:
-    rate, *rest = cell.speed
-    text = _styled(cell, " ".join(filter(None, [cell.outcome, cell.verdict])))
-    return text + Text("\n" + " ".join(filter(None, [f"{rate}/s", *rest])), "dim") if rate else text
+def _stacked(cell: Cell | None) -> Text:
+    """Return a case in one cell: how it ended, and below that its speed."""
+    if cell is None:
+        return Text()
+    text = _styled(cell, joined(" ", ["\n".join(cell.outcomes), "\n".join(cell.verdicts)]))
+    speed = cell.speed
+    if speed.rate:
+        text.append("\n" + joined(" ", [f"{speed.rate}/s", speed.spread, speed.ratio]), "dim")
+    return text
 
 
 def _styled(cell: Cell, words: str) -> Text:
-    verdicts = {record.result.verdict for record in cell.records}
-    noteworthy = verdicts & {Verdict.REPRODUCED, Verdict.NOT_RUN}
-    return Text.assemble(
-        (words.replace(", ", "\n"), "bold red" if cell.failed else "yellow" if noteworthy else "")
-    )
+    style = ""
+    if cell.failed:
+        style = "bold red"
+    elif any(record.result.verdict in (Verdict.REPRODUCED, Verdict.NOT_RUN) for record in cell.records):
+        style = "yellow"
+    return Text.assemble((words, style))
 
 
 def _show_failure(cell: Cell, folder: Path, console: Console) -> None:
-    shown = (r for r in cell.records if r.evidence and (r.failed or r.result.outcome is Outcome.HANG))
-    record = next(shown, None)
-    if record is None or record.evidence is None:
-        return
-    for line in excerpt(record.evidence.threads):
-        console.print(Text(f"  {line}", "dim"), no_wrap=True, overflow="ellipsis")
-    console.print(Text(f"  in full: {one_line(str(attempt_folder(folder, record.id)))}"), soft_wrap=True)
+    """Print the stacks and the folder of the first attempt that failed or hung."""
+    for record in cell.records:
+        if record.evidence and (record.failed or record.result.outcome is Outcome.HANG):
+            for line in excerpt(record.evidence.threads):
+                console.print(Text(f"  {line}", "dim"), no_wrap=True, overflow="ellipsis")
+            path = one_line(str(attempt_folder(folder, record.id)))
+            console.print(Text(f"  in full: {path}"), soft_wrap=True)
+            return

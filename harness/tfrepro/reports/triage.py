@@ -1,7 +1,6 @@
 """The one screen that ends a triage: what, where, since when, what to do now, and the file to post."""
 
-import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,48 +17,55 @@ from tfrepro.model import (
     Record,
     Reduced,
     Shift,
+    Smallest,
     Status,
+    Switch,
     Triage,
     Value,
     Workarounds,
+    assignments,
     times,
 )
 from tfrepro.reports import explanation, text, troubles
-from tfrepro.reports.answer import size
+from tfrepro.reports.answer import conclusions, workarounds
+from tfrepro.reports.answer.words import Words, undecided
+
+MOST_PACKAGES = 4  # that are named as having changed too
 
 
 def word(found: Answer, steps: Sequence[Answer], conclusion: Triage, attempt: Record, folder: Path) -> Answer:
-    """`found` is the search for the trouble, and `attempt` one that shows it."""
+    """Return a triage's answer, whose rows are its screen.
+
+    `found` is the search for the trouble, and `attempt` one that shows it. `folder` is the triage's own.
+    """
     assert found.trouble
-    by_name = {step.command: step for step in steps}
-    issue = folder / conclusion.bundle / "issue.md"
+    by_command = {step.command: step for step in steps}
+    bundle = folder / conclusion.bundle
+    issue = bundle / "issue.md"
     rows = {
         "What": troubles.wording(found.trouble).summary(attempt),
-        "Where": _bare(by_name["explain"]),
-        "Since": _since(by_name["bisect"], conclusion),
-        "Newest": _bare(by_name["newest"]),
-        "Smallest": _smallest(by_name["shrink"], folder),
-        "Do now": "\n".join(_advice(by_name)),
-        "Post": f"{issue}, with {folder / conclusion.bundle}.zip" if conclusion.bundle else "nothing",
+        "Where": _where(by_command["explain"]),
+        "Since": _since(by_command["bisect"], conclusion),
+        "Newest": _newest(by_command["newest"]),
+        "Smallest": _smallest(by_command["shrink"], folder),
+        "Do now": "\n".join(_advice(by_command)),
+        "Post": f"{issue}, with {bundle}.zip" if conclusion.bundle else "nothing",
     }
-    late = [step.command for step in steps if _is_late(step)]
-    lines = [f"The budget cut these short: {', '.join(late)}. Go on with --resume."] * bool(late)
-    lines += [conclusion.verification] * (not conclusion.verified)
-    lines += ["Nothing was uploaded. Read the files before you post them."] * bool(conclusion.bundle)
-    headline = (
-        f"report: {issue} (verified)" if conclusion.verified else "undecided: the report is not verified"
+    words = (
+        Words(f"report: {issue} (verified)")
+        if conclusion.verified
+        else undecided("the report is not verified")
     )
-    facts: dict[str, Value] = {
-        name: value for step in steps for name, value in step.facts.items() if name != "paste"
-    }
     return replace(
         found,
         decided=conclusion.decided,
-        headline=headline,
-        lines=tuple(filter(None, lines)),
+        headline=words.headline,
+        doubt=words.doubt,
+        lines=tuple(_caveats(steps, conclusion)),
         header=("", ""),
         rows=tuple(rows.items()),
-        facts=facts | ({"issue": f"{conclusion.bundle}/issue.md"} if conclusion.bundle else {}),
+        statuses=(),
+        facts=_facts(steps, conclusion),
         conclusion=conclusion,
         steps=tuple(steps),
     )
@@ -70,7 +76,8 @@ def show(answer: Answer, console: Console) -> None:
     grid.add_column(style="bold")
     grid.add_column(overflow="fold")
     for label, cell in answer.rows:
-        grid.add_row(label, Text("\n".join(text.one_line(line, 320) for line in cell.split("\n"))))
+        lines = [text.one_line(line, 320) for line in cell.split("\n")]
+        grid.add_row(label, Text("\n".join(lines)))
     console.print(Text(text.one_line(f"tfrepro triage: {answer.workload} on {answer.target}"), "bold"))
     console.print("", grid, "", sep="\n")
     for line in answer.lines:
@@ -78,73 +85,128 @@ def show(answer: Answer, console: Console) -> None:
     console.print(Text(text.one_line(answer.headline), "bold"), soft_wrap=True)
 
 
-def _bare(step: Answer) -> str:
-    """A step's headline, without the word that leads it."""
-    lead, _, rest = step.headline.partition(": ")
-    return (
-        f"not known: {rest}"
-        if lead == "undecided"
-        else rest
-        if isinstance(step.conclusion, Explanation)
-        else step.headline
-    )
+def _where(step: Answer) -> str:
+    if isinstance(step.conclusion, Explanation) and step.decided:
+        return explanation.where(step.conclusion)
+    return f"not known: {step.doubt}"
 
 
 def _since(step: Answer, conclusion: Triage) -> str:
     found = step.conclusion
-    if conclusion.old_has_it and not found:
+    if conclusion.old_has_it and found is None:
         return "not known: the old side has it too"
-    if not (isinstance(found, Bisection) and found.first):
-        return _bare(step)
-    also = ", ".join(change.name for change in found.also_changed[:4]) + " and more" * (
-        len(found.also_changed) > 4
-    )
-    edge = f"{found.package} {found.first}; {found.last}"
-    since = f"not known, but it is fixed from {edge} still has it" if found.fixing else f"{edge} is good"
-    return since + f" ({also} changed too)" * bool(also)
+    if not isinstance(found, Bisection) or not found.decided:
+        return f"not known: {step.doubt}"
+    if found.fixing:
+        since = f"not known, but it is fixed from {found.package} {found.first}; {found.last} still has it"
+    else:
+        since = f"{found.package} {found.first}; {found.last} is good"
+    if not found.also_changed:
+        return since
+    others = ", ".join(change.name for change in found.also_changed[:MOST_PACKAGES])
+    if len(found.also_changed) > MOST_PACKAGES:
+        others += " and more"
+    return f"{since} ({others} changed too)"
+
+
+def _newest(step: Answer) -> str:
+    if step.decided:
+        return step.headline
+    return f"not known: {step.doubt}"
 
 
 def _smallest(step: Answer, folder: Path) -> str:
-    if isinstance(found := step.conclusion, Reduced):
-        return f"{folder / SMALLEST}, {size(found)}"
-    return step.headline.replace("undecided:", "not shrunk:").removeprefix("smallest: ")
+    found = step.conclusion
+    if isinstance(found, Reduced):
+        return f"{folder / SMALLEST}, {conclusions.size(found)}"
+    if isinstance(found, Smallest):
+        return assignments(found.params)
+    return f"not shrunk: {step.doubt}"
 
 
-def _advice(steps: Mapping[str, Answer]) -> Iterator[str]:
-    newest, edge, switches = (steps[name].conclusion for name in ("newest", "bisect", "workarounds"))
-    if isinstance(explained := steps["explain"].conclusion, Explanation):
-        yield from explanation.advice(explained)
-    upgrades = isinstance(newest, Newest) and newest.status is Status.CLEAR
-    if isinstance(newest, Newest) and upgrades:
-        yield f"Move to TensorFlow {newest.version}."
+def _advice(steps: Mapping[str, Answer]) -> list[str]:
+    """Return what to do now: look at one's own code, upgrade, set a switch, or go back."""
+    lines = []
+    explained = steps["explain"].conclusion
+    if isinstance(explained, Explanation):
+        lines += explanation.advice(explained)
+
+    newest = steps["newest"].conclusion
+    upgrade_helps = False
+    if isinstance(newest, Newest) and newest.status is Status.CLEAR:
+        lines.append(f"Move to TensorFlow {newest.version}.")
+        upgrade_helps = True
+
+    switches = steps["workarounds"].conclusion
     if isinstance(switches, Workarounds) and switches.found:
-        switch, *others = (workaround.switch for workaround in switches.found)
-        yield from (f"export {name}={shlex.quote(value)}" for name, value in switch.variables.items())
-        about = switch.about.removeprefix("or ")
-        if about or switch.params:
-            yield (
-                f"{about[:1].upper()}{about[1:]}."
-                if about
-                else " ".join(f"--param {n}={v}" for n, v in switch.params.items())
-            )
-        else:
-            yield from switch.setup
-        also = f" Also: {', '.join(other.name for other in others)}." * bool(others)
-        left = switches.found[0].against_old
-        if left and left.shift is Shift.SLOWER:
-            rest = f"{left.measure.words} is still {times(left.estimate)}x that of the old side"
-            yield f"That is {switch.name}. It helps in the original, but {rest}.{also}"
-        else:
-            yield f"That is {switch.name}, which clears it in the original.{also}"
-    elif not upgrades:
-        lead = "No workaround" if switches and switches.decided else "The workarounds are undecided"
-        yield f"{lead}: {steps['workarounds'].headline.partition(': ')[2]}."
-    if isinstance(edge, Bisection) and not edge.fixing:
-        yield (
-            f"Going back to {edge.package} {edge.last} avoids it."
-            + " Its other packages may matter." * bool(edge.also_changed)
-        )
+        lines += _how_to_apply(switches.found[0].switch)
+        lines.append(_effect(switches))
+    elif not upgrade_helps:
+        lines.append(_no_workaround(steps["workarounds"]))
+
+    bisection = steps["bisect"].conclusion
+    if isinstance(bisection, Bisection) and not bisection.fixing:
+        going_back = f"Going back to {bisection.package} {bisection.last} avoids it."
+        if bisection.also_changed:
+            going_back += " Its other packages may matter."
+        lines.append(going_back)
+    return lines
 
 
-def _is_late(step: Answer) -> bool:
-    return step.out_of_time or getattr(step.conclusion, "out_of_time", False)
+def _how_to_apply(switch: Switch) -> list[str]:
+    lines = workarounds.exports(switch)
+    if switch.about:
+        lines.append(f"{switch.about[0].upper()}{switch.about[1:]}.")
+    elif switch.params:
+        lines.append(" ".join(workarounds.param_flags(switch)))
+    else:
+        lines += switch.setup
+    return lines
+
+
+def _effect(switches: Workarounds) -> str:
+    """Return the best switch's name, how far it helps, and the names of the others."""
+    best, *others = switches.found
+    ratio = best.against_old
+    if ratio and ratio.shift is Shift.SLOWER:
+        left = f"{ratio.measure.words} is still {times(ratio.estimate)}x that of the old side"
+        effect = f"That is {best.switch.name}. It helps in the original, but {left}."
+    else:
+        effect = f"That is {best.switch.name}, which clears it in the original."
+    if others:
+        effect += f" Also: {', '.join(other.switch.name for other in others)}."
+    return effect
+
+
+def _no_workaround(step: Answer) -> str:
+    if isinstance(step.conclusion, Workarounds) and step.decided:
+        return f"No workaround: {workarounds.none_clears_it(step.conclusion)}."
+    return f"The workarounds are undecided: {step.doubt}."
+
+
+def _caveats(steps: Sequence[Answer], conclusion: Triage) -> list[str]:
+    lines = []
+    cut_short = [step.command for step in steps if _ran_out_of_time(step)]
+    if cut_short:
+        lines.append(f"The budget cut these short: {', '.join(cut_short)}. Go on with --resume.")
+    if conclusion.verification and not conclusion.verified:
+        lines.append(conclusion.verification)
+    if conclusion.bundle:
+        lines.append("Nothing was uploaded. Read the files before you post them.")
+    return lines
+
+
+def _ran_out_of_time(step: Answer) -> bool:
+    if isinstance(step.conclusion, Smallest | Reduced):  # they keep the smallest so far
+        return step.conclusion.out_of_time
+    return step.out_of_time
+
+
+def _facts(steps: Sequence[Answer], conclusion: Triage) -> dict[str, Value]:
+    facts: dict[str, Value] = {}
+    for step in steps:
+        facts.update(step.facts)
+    facts.pop("paste", None)  # each step keeps its own
+    if conclusion.bundle:
+        facts["issue"] = f"{conclusion.bundle}/issue.md"
+    return facts

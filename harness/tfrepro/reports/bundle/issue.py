@@ -25,7 +25,8 @@ from tfrepro.model import (
 from tfrepro.reports import answer as answers
 from tfrepro.reports.bundle import description, setting
 from tfrepro.reports.markdown import bullets, table
-from tfrepro.reports.text import excerpt, fenced, markdown, one_line
+from tfrepro.reports.stacks import excerpt
+from tfrepro.reports.text import fenced, markdown, one_line
 
 BODY_LIMIT = 65_536  # GitHub counts characters; counting bytes is on the safe side
 EMPTY = "_No response_"  # what the form writes for a field left blank

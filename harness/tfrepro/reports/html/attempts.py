@@ -5,12 +5,15 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from tfrepro import store
 from tfrepro.diagnosis import signatures
-from tfrepro.model import Kind, Record, Timeline, Verdict, figure, gpu_stack, times
+from tfrepro.model import Kind, Record, Timeline, Verdict, assignments, figure, gpu_stack, times
 from tfrepro.reports import coverage
 from tfrepro.reports.html import charts
+from tfrepro.reports.html.drawing import Chart
+from tfrepro.reports.summary.setting import releases
 
 MOST_ATTEMPTS = 60
 MOST_ROWS = 150_000  # of steps and samples, over all charts; reading them is what takes the time
@@ -27,6 +30,8 @@ class Stored:
 
 @dataclass(frozen=True)
 class Candidate:
+    """An attempt that may get a section."""
+
     stored: Stored
     side: str = ""  # old or new, in a comparison
     baseline: Stored | None = None  # drawn behind it: its control, or the old side
@@ -44,8 +49,8 @@ class Section:
     anchor: str
     candidate: Candidate
     is_open: bool
-    step_time: charts.Chart | None = None
-    memory: charts.Chart | None = None
+    step_time: Chart | None = None
+    memory: Chart | None = None
     no_charts: str = ""  # why not
 
     @property
@@ -61,61 +66,84 @@ class Section:
 
     @property
     def coverage(self) -> list[str]:
-        steps, unmeasured = coverage.steps(self.record), coverage.unmeasured(self.record)
-        return [f"Its steps are the {steps}."] * bool(steps) + [f"Not looked for: {unmeasured}."] * bool(
-            unmeasured
-        )
+        lines = []
+        if steps := coverage.steps(self.record):
+            lines.append(f"Its steps are the {steps}.")
+        if unmeasured := coverage.unmeasured(self.record):
+            lines.append(f"Not looked for: {unmeasured}.")
+        return lines
 
     @property
     def contrast(self) -> str:
-        """The recompile storm in a sentence."""
-        result, baseline = self.record.result, self.candidate.baseline
-        own, other = result.metrics.step_s, baseline and baseline.record.result.metrics.step_s
-        if not (result.finding(Kind.RECOMPILE) and own and other and own > 2 * other):
+        """How much slower than its baseline an attempt is that keeps compiling, if that is much."""
+        baseline = self.candidate.baseline
+        if baseline is None or not self.record.result.finding(Kind.RECOMPILE):
+            return ""
+        own = self.record.result.metrics.step_s
+        other = baseline.record.result.metrics.step_s
+        if not own or not other or own <= 2 * other:
             return ""
         name = self.candidate.baseline_name
         return f"XLA keeps compiling, and a step takes {times(own / other)} times as long ({name})."
 
     @property
     def settings(self) -> dict[str, str]:
+        """What was run, by the name of each setting that it has."""
         case = self.record.case
-        workload, environment = case.workload, case.environment
+        workload = case.workload
         build = self.record.evidence.build if self.record.evidence else None
-        versions = {
-            "TensorFlow": environment.tensorflow,
-            "Keras": environment.keras,
-            "Python": environment.python_version,
-        }
+        versions = releases(case.environment)
+        if case.environment.python_version:
+            versions.append(f"Python {case.environment.python_version}")
         settings = {
-            "Parameters": " ".join(f"{name}={value}" for name, value in workload.public.params.items()),
+            "Parameters": assignments(workload.public.params),
             "Arguments": shlex.join(workload.public.args),
-            "Variables": " ".join(f"{name}={value}" for name, value in workload.variables.items()),
+            "Variables": assignments(workload.variables),
             "Set-up": "; ".join(workload.setup),
-            "Imposed memory cap": _unit(workload.memory_bytes and workload.memory_bytes / 2**20, "MiB"),
+            "Imposed memory cap": _unit(workload.memory_bytes / 2**20, "MiB")
+            if workload.memory_bytes
+            else "",
             "Device": f"{case.device.label} {case.device.name}",
-            "Environment": ", ".join(f"{name} {version}" for name, version in versions.items() if version),
-            "GPU libraries": ", ".join(gpu_stack(environment, build) if case.device.is_gpu else ()),
+            "Environment": ", ".join(versions),
+            "GPU libraries": ", ".join(gpu_stack(case.environment, build)) if case.device.is_gpu else "",
             "Folder": f"attempts/{self.record.id}",
         }
         return {name: text for name, text in settings.items() if text}
 
 
 def sections(candidates: Sequence[Candidate]) -> list[Section]:
-    """What went wrong comes first, and one attempt of each kind comes before any repeat of one."""
-    seen: Counter[object] = Counter()
-    ranked = []
-    for position, candidate in enumerate(candidates):
-        record, noteworthy = candidate.stored.record, candidate.noteworthy
-        kind = candidate.side, record.case.place, record.result.outcome, noteworthy
-        ranked.append((seen[kind], not (record.failed or candidate.flagged), not noteworthy, position))
-        seen[kind] += 1
+    """Return the page's sections, in their order.
+
+    What went wrong comes first, and one attempt of each kind comes before any repeat of one.
+    """
     timelines = _Timelines()
-    return [
-        _section(
-            f"attempt-{number}", candidates[position], not (repeat or dull) and number <= MOST_OPEN, timelines
-        )
-        for number, (repeat, _, dull, position) in enumerate(sorted(ranked)[:MOST_ATTEMPTS], 1)
-    ]
+    shown = []
+    for number, rank in enumerate(sorted(_ranks(candidates))[:MOST_ATTEMPTS], 1):
+        is_open = rank.repeat == 0 and not rank.dull and number <= MOST_OPEN
+        shown.append(_section(f"attempt-{number}", candidates[rank.position], is_open, timelines))
+    return shown
+
+
+class _Rank(NamedTuple):
+    """A candidate's claim to a section. The least comes first."""
+
+    repeat: int  # how many of its kind are before it
+    expected: bool  # it neither failed nor is flagged
+    dull: bool  # it is not noteworthy
+    position: int  # among the candidates
+
+
+def _ranks(candidates: Sequence[Candidate]) -> list[_Rank]:
+    seen: Counter[object] = Counter()
+    ranks = []
+    for position, candidate in enumerate(candidates):
+        record = candidate.stored.record
+        noteworthy = candidate.noteworthy
+        kind = (candidate.side, record.case.place, record.result.outcome, noteworthy)
+        expected = not record.failed and not candidate.flagged
+        ranks.append(_Rank(seen[kind], expected, not noteworthy, position))
+        seen[kind] += 1
+    return ranks
 
 
 class _Timelines:
@@ -130,7 +158,8 @@ class _Timelines:
             return Timeline()
         key = stored.folder, stored.record.id
         if key not in self._read:
-            timeline = self._read[key] = store.load_timeline(stored.folder, stored.record)
+            timeline = store.load_timeline(stored.folder, stored.record)
+            self._read[key] = timeline
             self.rows += len(timeline.steps) + len(timeline.samples)
         return self._read[key]
 
@@ -167,7 +196,9 @@ def _figures(record: Record) -> dict[str, str]:
 
 
 def _seconds(value: float | None) -> str:
-    return _unit(value * 1000, "ms") if value is not None and value < 1 else _unit(value, "s")
+    if value is not None and value < 1:
+        return _unit(value * 1000, "ms")
+    return _unit(value, "s")
 
 
 def _unit(value: float | None, unit: str) -> str:

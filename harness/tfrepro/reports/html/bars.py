@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 
-from tfrepro.model import Answer, Explanation, figure, shortened
+from tfrepro.model import Answer, Explanation, Suspect, figure, shortened
 from tfrepro.reports import explanation
+from tfrepro.reports.text import joined
 
-TITLE_HEIGHT, BAR_HEIGHT = 22, 14
+TITLE_HEIGHT = 22
+BAR_HEIGHT = 14
+MOST_TITLE = 95  # characters
 
 
 @dataclass(frozen=True)
@@ -18,18 +21,42 @@ class Bar:
 
 
 def bars(answer: Answer) -> list[Bar]:
-    if not isinstance(found := answer.conclusion, Explanation):
+    """Return a bar for each suspect's amount, below one for its old amount if it has one."""
+    found = answer.conclusion
+    if not isinstance(found, Explanation):
         return []
-    (scale, unit, names), laid, y = explanation.units(found), [], 0
-    longest = max((amount or 0 for s in found.suspects for amount in (s.old, s.new)), default=0)
-    for suspect in (suspect for suspect in found.suspects if suspect.new is not None and longest):
-        title = shortened(
-            ", ".join(filter(None, [explanation.name(suspect), suspect.layer, str(suspect.place or "")])), 95
-        )
+    longest = _longest(found)
+    if not longest:
+        return []
+    units = explanation.units(found)
+
+    def label(amount: float) -> str:
+        return f"{figure(amount * units.scale)} {units.unit}"
+
+    laid_out = []
+    y = 0
+    for suspect in found.suspects:
+        old, new = suspect.old, suspect.new
+        if new is None:
+            continue
         y += TITLE_HEIGHT
-        for role, name, amount in zip(("baseline", "own"), names, (suspect.old, suspect.new), strict=True):
-            if amount is not None:
-                label = f"{figure(amount * scale)} {unit}" + f", {name}" * (suspect.old is not None)
-                laid.append(Bar(title, role, amount / longest, label, y))
-                title, y = "", y + BAR_HEIGHT
-    return laid
+        if old is None:
+            laid_out.append(Bar(_title(suspect), "own", new / longest, label(new), y))
+        else:
+            laid_out.append(Bar(_title(suspect), "baseline", old / longest, f"{label(old)}, {units.old}", y))
+            y += BAR_HEIGHT
+            laid_out.append(Bar("", "own", new / longest, f"{label(new)}, {units.new}", y))
+        y += BAR_HEIGHT
+    return laid_out
+
+
+def _longest(found: Explanation) -> float:
+    longest = 0.0
+    for suspect in found.suspects:
+        longest = max(longest, suspect.old or 0, suspect.new or 0)
+    return longest
+
+
+def _title(suspect: Suspect) -> str:
+    place = str(suspect.place) if suspect.place else ""
+    return shortened(joined(", ", [explanation.name(suspect), suspect.layer, place]), MOST_TITLE)

@@ -1,6 +1,5 @@
 """The page of `check` and `compare`: each new attempt is drawn against a typical old one."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +9,12 @@ from tfrepro.reports import comparison as wording
 from tfrepro.reports import coverage, troubles
 from tfrepro.reports.html import charts
 from tfrepro.reports.html.attempts import Candidate, Stored
+from tfrepro.reports.html.drawing import Chart, Point
 from tfrepro.reports.html.page import MOST_WORKLOADS, at_most, typical, write_page
 from tfrepro.trouble import results
 
-MOST_OVERLAYS, MOST_LINES = 12, 3
+MOST_OVERLAYS = 12
+MOST_LINES = 3  # attempts a side, in one overlay
 _TONES = {Change.FIXED: "good", Change.UNCHANGED: "moot", **dict.fromkeys(WORSE, "bad")}
 
 
@@ -27,45 +28,53 @@ class StoredSide:
 
 @dataclass(frozen=True)
 class Overlay:
+    """A chart of one result of a case, on both sides."""
+
     case: CaseComparison
-    chart: charts.Chart
+    chart: Chart
     name: str
     unit: str
 
 
+class _Side:
+    """A side's attempts by their workloads, without the reseeded ones."""
+
+    def __init__(self, stored: StoredSide) -> None:
+        self.folder = stored.folder
+        self.records = [record for record in stored.records if record.case.workload.reseeded is None]
+        self._by_workload: dict[str, list[Record]] = {}
+        for record in self.records:
+            self._by_workload.setdefault(record.case.workload.label, []).append(record)
+
+    def of(self, workload: str) -> list[Record]:
+        return self._by_workload.get(workload, [])
+
+    def on(self, workload: str, target: str) -> list[Record]:
+        """Return a workload's attempts on one device. Two runs may know a GPU by different numbers."""
+        same = [record for record in self.of(workload) if record.case.target == target]
+        if same:
+            return same
+        return [record for record in self.of(workload) if target.startswith(record.case.device.backend)]
+
+
 def write_comparison(folder: Path, comparison: Comparison, old: StoredSide, new: StoredSide) -> None:
-    old, new = (
-        StoredSide(s.folder, [r for r in s.records if r.case.workload.reseeded is None]) for s in (old, new)
-    )
-    worse = {case.workload for case in comparison.cases if case.change in WORSE}
-    before, after = _by_workload(old), _by_workload(new)
-    candidates = []
-    for (label, target), records in _by_case(new).items():
-        baseline = typical(old.folder, _whole(_on(target, before.get(label, [])) or before.get(label, [])))
-        candidates += [
-            Candidate(Stored(new.folder, record), "new", baseline, f"old: {comparison.old}", label in worse)
-            for record in records
-        ]
-    candidates += [Candidate(Stored(old.folder, record), "old") for record in old.records]
-
-    def attempts_of(case: CaseComparison) -> list[Record]:
-        return _on(case.target, after.get(case.workload) or before.get(case.workload, []))
-
+    old_side = _Side(old)
+    new_side = _Side(new)
     cases = at_most(MOST_WORKLOADS, comparison.cases, lambda case: case.change is not Change.UNCHANGED)
-    drawn = (
-        _overlay(case, _on(case.old_target or case.target, before.get(case.workload, [])), attempts_of(case))
-        for case in cases
-        if all(case.attempts)
-    )
-    measured = {ratio.measure for case in cases for ratio in case.ratios}
+    rows = []
+    measured: set[Measure] = set()
+    for case in cases:
+        linked = new_side if new_side.of(case.workload) else old_side
+        rows.append((case, _TONES.get(case.change, "unknown"), linked.on(case.workload, case.target)))
+        measured.update(ratio.measure for ratio in case.ratios)
     write_page(
         folder,
         "comparison.html",
-        candidates,
+        _candidates(comparison, old_side, new_side),
         comparison=comparison,
-        cases=[(case, _TONES.get(case.change, "unknown"), attempts_of(case)) for case in cases],
+        cases=rows,
         changed=[case for case in cases if case.change is Change.RESULTS_CHANGED],
-        overlays=list(itertools.islice(filter(None, drawn), MOST_OVERLAYS)),
+        overlays=_overlays(cases, old_side, new_side),
         sides=wording.side_names(comparison),
         thresholds=wording.thresholds(comparison),
         covered=coverage.of_comparison,
@@ -76,45 +85,80 @@ def write_comparison(folder: Path, comparison: Comparison, old: StoredSide, new:
     )
 
 
+def _candidates(comparison: Comparison, old: _Side, new: _Side) -> list[Candidate]:
+    """Return the new attempts, each with an old one to be drawn behind it, and then the old attempts."""
+    worse = {case.workload for case in comparison.cases if case.change in WORSE}
+    by_case: dict[tuple[str, str], list[Record]] = {}
+    for record in new.records:
+        by_case.setdefault((record.case.workload.label, record.case.target), []).append(record)
+    candidates = []
+    for (workload, target), records in by_case.items():
+        baseline = _baseline(old, workload, target)
+        for record in records:
+            stored = Stored(new.folder, record)
+            candidates.append(Candidate(stored, "new", baseline, f"old: {comparison.old}", workload in worse))
+    candidates += [Candidate(Stored(old.folder, record), "old") for record in old.records]
+    return candidates
+
+
+def _baseline(old: _Side, workload: str, target: str) -> Stored | None:
+    """Return a typical old attempt, on the same device if there is one."""
+    records = old.on(workload, target) or old.of(workload)
+    whole = [record for record in records if not record.partner]  # taking turns leaves gaps in a chart
+    return typical(old.folder, whole or records)
+
+
+def _overlays(cases: Sequence[CaseComparison], old: _Side, new: _Side) -> list[Overlay]:
+    overlays: list[Overlay] = []
+    for case in cases:
+        if len(overlays) == MOST_OVERLAYS:
+            break
+        if not case.ran_on_both_sides:
+            continue
+        old_records = results.counted(old.on(case.workload, case.old_target or case.target))
+        new_records = results.counted(new.on(case.workload, case.target))
+        if overlay := _overlay(case, old_records[:MOST_LINES], new_records[:MOST_LINES]):
+            overlays.append(overlay)
+    return overlays
+
+
 def _overlay(case: CaseComparison, old: Sequence[Record], new: Sequence[Record]) -> Overlay | None:
-    """Draw both sides' loss, or else the first changed result that has a course."""
-    old, new = results.counted(old)[:MOST_LINES], results.counted(new)[:MOST_LINES]
-    losses = [key for r in old[:1] if r.evidence and r.evidence.outputs for key in r.evidence.outputs.losses]
-    curves = [troubles.wording(trouble).curve() for trouble in case.troubles]
-    for key, column in [*((key, 0) for key in losses), *filter(None, curves)]:
-        before, after = ([o for r in side if (o := results.output_of(r, key))] for side in (old, new))
-        if before and after and (chart := charts.curves(_lines(before, column), _lines(after, column))):
-            output = before[0]
+    """Draw both sides' loss, or else the first trouble that shows in a curve."""
+    for key, column in _curves(case, old):
+        old_outputs = _outputs(old, key)
+        new_outputs = _outputs(new, key)
+        if not old_outputs or not new_outputs:
+            continue
+        if chart := charts.curves(_lines(old_outputs, column), _lines(new_outputs, column)):
+            output = old_outputs[0]
             return Overlay(case, chart, output.name, "occurrence" if output.printed else output.unit)
     return None
 
 
-def _lines(outputs: Sequence[Output], column: int) -> list[tuple[charts.Point, ...]]:
-    """Attempts that repeat each other make one line."""
-    wide = (output for output in outputs if column < output.width)
-    return list({tuple(zip(o.rows, o.values[column :: o.width], strict=True)): None for o in wide})
+def _curves(case: CaseComparison, old: Sequence[Record]) -> list[tuple[str, int]]:
+    """Return the key and the column of each output that is worth drawing, the best first."""
+    curves = []
+    evidence = old[0].evidence if old else None
+    if evidence and evidence.outputs:
+        curves += [(key, 0) for key in evidence.outputs.losses]
+    for trouble in case.troubles:
+        if curve := troubles.wording(trouble).curve():
+            curves.append(curve)
+    return curves
 
 
-def _whole(records: Sequence[Record]) -> Sequence[Record]:
-    """An attempt that took turns has gaps in its charts."""
-    return [record for record in records if not record.partner] or records
+def _outputs(records: Sequence[Record], key: str) -> list[Output]:
+    outputs = []
+    for record in records:
+        if output := results.output_of(record, key):
+            outputs.append(output)
+    return outputs
 
 
-def _by_workload(side: StoredSide) -> dict[str, list[Record]]:
-    grouped: dict[str, list[Record]] = {}
-    for record in side.records:
-        grouped.setdefault(record.case.workload.label, []).append(record)
-    return grouped
-
-
-def _by_case(side: StoredSide) -> dict[tuple[str, str], list[Record]]:
-    grouped: dict[tuple[str, str], list[Record]] = {}
-    for record in side.records:
-        grouped.setdefault((record.case.workload.label, record.case.target), []).append(record)
-    return grouped
-
-
-def _on(target: str, records: list[Record]) -> list[Record]:
-    """Those of one device. Two runs may know a GPU by different numbers."""
-    same = [record for record in records if record.case.target == target]
-    return same or [record for record in records if target.startswith(record.case.device.backend)]
+def _lines(outputs: Sequence[Output], column: int) -> list[tuple[Point, ...]]:
+    """Return one column of each output as a line. Attempts that repeat each other make one line."""
+    lines: list[tuple[Point, ...]] = []
+    for output in outputs:
+        if column < output.width:
+            lines.append(tuple(zip(output.rows, output.values[column :: output.width], strict=True)))
+    return list(dict.fromkeys(lines))

@@ -12,8 +12,9 @@ from tfrepro.diagnosis import signatures
 from tfrepro.model import Answer, Record, Verdict, figure
 from tfrepro.reports.html.attempts import Candidate, Stored, sections
 from tfrepro.reports.html.bars import bars
+from tfrepro.reports.stacks import excerpt
 from tfrepro.reports.summary import SPREAD_LEGEND, Grid
-from tfrepro.reports.text import excerpt, plain
+from tfrepro.reports.text import joined, plain
 from tfrepro.store import replace_file, writing
 
 T = TypeVar("T")
@@ -23,20 +24,25 @@ MOST_COLUMNS = 24
 
 
 def write_report(folder: Path, grid: Grid, answer: Answer | None = None) -> None:
-    """The page of the run in `folder`."""
+    """Write the page of the run in `folder`."""
     candidates = []
     for cell in grid.cells.values():
         control = typical(folder, cell.control.records) if cell.control else None
         name = f"control: {cell.workload.against}"
         candidates += [Candidate(Stored(folder, record), "", control, name) for record in cell.records]
-    troubled = [place for place, cell in grid.cells.items() if _tone(cell.records) in ("bad", "hit")]
+    troubled_rows = set()
+    troubled_columns = set()
+    for (label, column), cell in grid.cells.items():
+        if _tone(cell.records) in ("bad", "hit"):
+            troubled_rows.add(label)
+            troubled_columns.add(column)
     write_page(
         folder,
         "run.html",
         candidates,
         grid=grid,
-        rows=at_most(MOST_WORKLOADS, list(grid.rows), {label for label, _ in troubled}.__contains__),
-        columns=at_most(MOST_COLUMNS, grid.columns, {column for _, column in troubled}.__contains__),
+        rows=at_most(MOST_WORKLOADS, list(grid.rows), lambda label: label in troubled_rows),
+        columns=at_most(MOST_COLUMNS, grid.columns, lambda column: column in troubled_columns),
         answer=answer,
         headline=answer.headline if answer else grid.totals(),
         warnings=grid.warnings(),
@@ -45,12 +51,14 @@ def write_report(folder: Path, grid: Grid, answer: Answer | None = None) -> None
 
 
 def write_page(folder: Path, template: str, candidates: Sequence[Candidate], **values: object) -> None:
+    """Fill a template with the values and a section for each of the foremost candidates."""
     shown = sections(candidates)
     order = {id(section.record): index for index, section in enumerate(shown)}
 
     def link(records: Iterable[Record]) -> str | None:
-        first = min((order[id(record)] for record in records if id(record) in order), default=None)
-        return None if first is None else shown[first].anchor
+        """Return the anchor of the first section that shows any of these attempts."""
+        indices = [order[id(record)] for record in records if id(record) in order]
+        return shown[min(indices)].anchor if indices else None
 
     page = _templates().get_template(template)
     text = page.render(sections=shown, attempts=len(candidates), link=link, **values)
@@ -59,15 +67,16 @@ def write_page(folder: Path, template: str, candidates: Sequence[Candidate], **v
 
 
 def typical(folder: Path, records: Sequence[Record]) -> Stored | None:
-    """The attempt of middling speed, among those that ended well if any did."""
+    """Return the attempt of middling speed, among those that ended well if any did."""
     ran = [record for record in records if record.evidence]
-    chosen = [record for record in ran if record.ok] or ran
+    ended_well = [record for record in ran if record.ok]
+    chosen = ended_well or ran
     chosen.sort(key=lambda record: record.result.metrics.step_s or 0)
     return Stored(folder, chosen[len(chosen) // 2]) if chosen else None
 
 
 def at_most(most: int, items: Sequence[T], matters: Callable[[T], bool]) -> list[T]:
-    """The items in their order. If some must go, those that matter go last."""
+    """Return the items in their order. If some must go, those that matter go last."""
     kept = sorted(range(len(items)), key=lambda index: not matters(items[index]))[:most]
     return [items[index] for index in sorted(kept)]
 
@@ -87,6 +96,7 @@ def _templates() -> jinja2.Environment:
         chart_of=bars,
         figure=figure,
         kinds=_kinds,
+        dotted=_dotted,
         excerpt=excerpt,
         spread_legend=SPREAD_LEGEND,
         most_lines=40,
@@ -96,17 +106,20 @@ def _templates() -> jinja2.Environment:
 
 
 def _printable(value: object) -> object:
-    return plain(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return plain(value)
+    return value
 
 
 def _clipped(text: str, most: int) -> str:
-    """Both ends, since TensorFlow puts the reason for an error last."""
+    """Return both ends of a long text, since TensorFlow puts the reason for an error last."""
     if len(text) <= most:
         return text
     return f"{text[: most // 2]}\n[{len(text) - most:,} characters are left out]\n{text[-most // 2 :]}"
 
 
 def _tone(records: Sequence[Record]) -> str:
+    """Return the class of the style sheet that colours these attempts' badge."""
     verdicts = {record.result.verdict for record in records}
     if any(record.failed for record in records):
         return "bad"
@@ -114,10 +127,18 @@ def _tone(records: Sequence[Record]) -> str:
         return "hit"
     if Verdict.NOT_RUN in verdicts:
         return "unknown"
-    if any(map(signatures, records)):  # it ended well, with a defect that no symptom names
+    if any(signatures(record) for record in records):  # it ended well, with a defect that no symptom names
         return "hit"
     return "moot" if Verdict.NOT_APPLICABLE in verdicts else "good"
 
 
 def _kinds(records: Sequence[Record]) -> str:
-    return ", ".join(dict.fromkeys(f.kind for record in records for f in record.result.findings))
+    """Return the kinds of these attempts' findings, each once."""
+    kinds = []
+    for record in records:
+        kinds += [finding.kind for finding in record.result.findings]
+    return ", ".join(dict.fromkeys(kinds))
+
+
+def _dotted(*parts: str) -> str:
+    return joined(" · ", parts)
