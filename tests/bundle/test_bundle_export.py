@@ -26,6 +26,7 @@ from tfrepro.model import (
     Verification,
 )
 from tfrepro.reports.bundle import issue, script
+from tfrepro.reports.bundle.sources import Sources
 
 GPU = Device(Backend.CUDA, 0, "A100", memory_mib=40960, driver="550.1")
 TENSORFLOW = """\
@@ -63,7 +64,7 @@ def record_of(case, **fields):
 @pytest.mark.parametrize("source", ["\n".join(BODY), "\n\t".join(["def main():", *BODY]) + "\nmain()"])
 def test_the_gpu_cap_and_set_up_come_where_the_script_imports_tensorflow(tmp_path, source):
     case = case_of(device=GPU, memory_bytes=2 << 30, setup=("print('set up', tf.__name__)",))
-    text = script.export(record_of(case), source, {}, about_memory=False).files["repro.py"]
+    text = script.export(record_of(case), Sources(source)).files["repro.py"]
     (tmp_path / "repro.py").write_text(text)
     (tmp_path / "tensorflow.py").write_text(TENSORFLOW)
     lines = subprocess.check_output([sys.executable, tmp_path / "repro.py"], text=True).splitlines()
@@ -80,9 +81,7 @@ def test_the_header_pins_what_the_script_uses_and_machine_settings_stay_behind(t
         "MALLOC_ARENA_MAX": "1",
     }
     record = record_of(case_of(device=GPU, packages=packages), variables=variables)
-    export = script.export(
-        record, "# /// script\n# dependencies = []\n# ///\nimport PIL", {}, about_memory=False
-    )
+    export = script.export(record, Sources("# /// script\n# dependencies = []\n# ///\nimport PIL"))
     (tmp_path / "repro.py").write_text(export.files["repro.py"])
     pins = catalog.read_script(tmp_path / "repro.py").dependencies
     assert pins == ("tensorflow[and-cuda]==9", "keras==9", "nvidia-cudnn-cu12==9", "pillow==9")
@@ -97,16 +96,16 @@ def test_nightly_is_claimed_only_if_a_nightly_showed_the_failure(outcome, answer
     nightly = record_of(case_of(device=GPU, packages={"tf-nightly": "2.23.0.dev20261201"}))
     others = ((replace(nightly, result=Result(outcome)),),)
     subject = TroubledCase(Failure(Signature("timeout"), 1, 1), (record,), record, others=others)
-    export = script.export(record, "", {}, about_memory=False)
+    export = script.export(record, Sources(""))
     text = issue.render(subject, export, Verification(Rerun.NOT_RUN, "no GPU"), {})
     assert f"Nightly?\n\n{answer}\n" in text
     assert "built for CUDA 12.5, driver 550.1" in text
     assert "A100, 40,960 MiB" in text
 
 
-@pytest.mark.parametrize("about_memory", [True, False])
-def test_a_script_about_memory_prints_it(tmp_path, about_memory):
-    export = script.export(record_of(case_of()), "kept = b'x' * 2**27", {}, about_memory=about_memory)
+@pytest.mark.parametrize("prints_memory", [True, False])
+def test_a_script_prints_memory_prints_it(tmp_path, prints_memory):
+    export = script.export(record_of(case_of()), Sources("kept = b'x' * 2**27"), prints_memory=prints_memory)
     (tmp_path / "repro.py").write_text(export.files["repro.py"])
     (tmp_path / "tensorflow.py").write_text(
         TENSORFLOW.replace("os.environ[", "os.getenv(").replace('L"]', 'L")')
@@ -115,15 +114,13 @@ def test_a_script_about_memory_prints_it(tmp_path, about_memory):
     peaks = [
         int(line.split()[-2]) for line in said.stderr.splitlines() if line.startswith("peak host memory")
     ]
-    assert (max(peaks, default=0) >= 128) == about_memory
+    assert (max(peaks, default=0) >= 128) == prints_memory
 
 
 def test_a_loop_of_the_scripts_own_gets_no_hook_in_keras():
     record = record_of(case_of())
     texts = [
-        script.export(
-            replace(record, evidence=replace(record.evidence, series=series)), "", {}, about_memory=False
-        )
+        script.export(replace(record, evidence=replace(record.evidence, series=series)), Sources(""))
         for series in ("train:1", "function:1:step")
     ]
     assert ["_print_keras_steps" in export.files["repro.py"] for export in texts] == [True, False]

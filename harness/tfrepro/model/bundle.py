@@ -6,7 +6,7 @@ from enum import StrEnum
 from tfrepro.model.answer import Answer
 from tfrepro.model.errors import ExitCode
 from tfrepro.model.run import Record
-from tfrepro.model.trouble import ChangedResult, Cost, Failure, Ratio, Signature, Trouble
+from tfrepro.model.trouble import Trouble
 
 SCRIPT = "repro.py"
 OLD_SCRIPT = "repro_old.py"  # the old side's, if that has settings of its own
@@ -27,27 +27,28 @@ class TroubledCase:
     mismatched: tuple[tuple[str, str], ...] = ()  # each command whose answer is about its namesake, and why
 
     @property
-    def signature(self) -> Signature | None:
-        return self.trouble.signature if isinstance(self.trouble, Failure) else None
-
-    @property
-    def ratio(self) -> Ratio | None:
-        return self.trouble.ratio if isinstance(self.trouble, Cost) else None
-
-    @property
-    def change(self) -> ChangedResult | None:
-        return self.trouble if isinstance(self.trouble, ChangedResult) else None
+    def sides(self) -> Attempts:
+        """The quoted attempt, and one of the old side's if there is an old side."""
+        return self.witness, *self.old[:1]
 
     @property
     def sides_differ(self) -> bool:
         """Whether the old side has a device, variables or switches of its own."""
-        cases = (record.case for record in (self.witness, *self.old[:1]))
-        own = [(c.device.backend, c.workload.variables, c.workload.setup, c.workload.params) for c in cases]
-        return own[0] != own[-1]
+        if not self.old:
+            return False
+        old, new = self.old[0].case, self.witness.case
+        return (
+            old.device.backend is not new.device.backend
+            or old.workload.variables != new.workload.variables
+            or old.workload.setup != new.workload.setup
+            or old.workload.params != new.workload.params
+        )
 
 
 @dataclass(frozen=True)
 class Export:
+    """A script that stands alone, with all that goes with it."""
+
     files: dict[str, str]  # repro.py and the modules that lay beside it, by relative path
     pinned: tuple[str, ...]  # the distributions that its header names
     startup: dict[str, str] = field(default_factory=dict)  # read before any script can set them
@@ -58,6 +59,8 @@ class Export:
 
 
 class Rerun(StrEnum):
+    """Whether an exported script showed the same trouble when it was run."""
+
     SAME = "same"
     DIFFERENT = "different"
     NOT_RUN = "not_run"

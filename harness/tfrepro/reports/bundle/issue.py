@@ -10,10 +10,11 @@ from tfrepro.model import (
     TENSORFLOW_DISTRIBUTIONS,
     Answer,
     Backend,
+    Device,
     Environment,
+    Evidence,
     Explanation,
     Export,
-    Kind,
     Record,
     Reduced,
     SourceKind,
@@ -23,50 +24,51 @@ from tfrepro.model import (
     map_strings,
 )
 from tfrepro.reports import answer as answers
+from tfrepro.reports import explanation
 from tfrepro.reports.bundle import description, setting
+from tfrepro.reports.bundle.troubles import TroubleReport, report_of
 from tfrepro.reports.markdown import bullets, table
 from tfrepro.reports.stacks import excerpt
 from tfrepro.reports.text import fenced, markdown, one_line
 
 BODY_LIMIT = 65_536  # GitHub counts characters; counting bytes is on the safe side
 EMPTY = "_No response_"  # what the form writes for a field left blank
-MOST_ANSWERS = 6
+MAX_ANSWERS = 6
+# The characters that the script may take, tried in turn. Each other long field gets a quarter of that.
+_ROOMS = (48_000, 24_000, 12_000, 6000, 2000, 400)
 _HEADINGS = {"explain": "Where", "newest": "The newest release"}
+# The folder that an environment's packages or standard library lie in.
 _INSTALLED = re.compile(r"(?<![^\s\"'(])[^\s\"'()]*?/(?:lib/python[\d.]+/(?:\w+-packages/)?|\w+-packages/)")
-_PERFORMANCE = (Kind.RECOMPILE, Kind.RETRACING, Kind.SLOW_COMPILE, Kind.SLOW_AUTOTUNE)
 
 
 def render(
-    troubled: TroubledCase, export: Export, verification: Verification, runs: Mapping[str, setting.Command]
+    troubled: TroubledCase,
+    export: Export,
+    verification: Verification,
+    commands: Mapping[str, setting.Command],
 ) -> str:
-    """The longest form that fits. What is cut is in the zip."""
-    for room in (48_000, 24_000, 12_000, 6000, 2000, 400):
-        fields = _short_fields(troubled) | {
-            "Current behavior?": _behaviour(troubled, export, verification, room // 4),
-            "Standalone code to reproduce the issue": _code(export, runs, room),
-            "Relevant log output": _log(troubled, room // 4),
-        }
+    """Return the longest form that fits. What is cut is in the zip."""
+    report = report_of(troubled)
+    for room in _ROOMS:
+        fields = _short_fields(report)
+        fields["Current behavior?"] = _behaviour(report, export, verification, room // 4)
+        fields["Standalone code to reproduce the issue"] = _code(export, commands, room)
+        fields["Relevant log output"] = _log(troubled.witness, room // 4)
         sections = [f"### {label}\n\n{text or EMPTY}" for label, text in fields.items()]
-        text = "\n\n".join([f"# {markdown(description.title(troubled))}", *sections]) + "\n"
+        text = "\n\n".join([f"# {markdown(description.title(report))}", *sections]) + "\n"
         if len(text.encode(errors="replace")) <= BODY_LIMIT:
             break
     return text
 
 
-def _short_fields(troubled: TroubledCase) -> dict[str, str]:
-    record = troubled.witness
-    environment, device, host = record.case.environment, record.case.device, record.host
-    build = record.evidence and record.evidence.build
-    slow = troubled.ratio or (troubled.signature and troubled.signature.what in _PERFORMANCE)
-    nightlies = [records for records in troubled.others if _is_nightly(records[0])]
-    version = f"{build.git_version} {build.version}" if build else environment.tensorflow or "not installed"
+def _short_fields(report: TroubleReport) -> dict[str, str]:
+    record = report.troubled.witness
+    environment, host = record.case.environment, record.host
     fields = {
-        "Issue type": "Performance" if slow else "Bug",
-        "Have you reproduced the bug with TensorFlow Nightly?": (
-            "Yes" if _is_nightly(record) or any(description.hits(troubled, n) for n in nightlies) else "No"
-        ),
+        "Issue type": "Performance" if report.is_performance else "Bug",
+        "Have you reproduced the bug with TensorFlow Nightly?": "Yes" if _seen_in_nightly(report) else "No",
         "Source": _origin(environment),
-        "TensorFlow version": version + (f", with Keras {environment.keras}" if environment.keras else ""),
+        "TensorFlow version": _version(record),
         "Custom code": "Yes",
         "OS platform and distribution": f"{host.system} {host.release} {host.machine}",
         "Mobile device": "",
@@ -74,15 +76,26 @@ def _short_fields(troubled: TroubledCase) -> dict[str, str]:
         "Bazel version": "",
         "GCC/compiler version": "",
         "CUDA/cuDNN version": _gpu_stack(record),
-        "GPU model and memory": ""
-        if not device.is_gpu
-        else device.name + (f", {device.memory_mib:,} MiB" if device.memory_mib else ""),
+        "GPU model and memory": _gpu_model(record.case.device),
     }
     return {label: markdown(text) for label, text in fields.items()}
 
 
+def _seen_in_nightly(report: TroubleReport) -> bool:
+    if _is_nightly(report.troubled.witness):
+        return True
+    for records in report.troubled.others:
+        if _is_nightly(records[0]) and any(map(report.is_shown_by, records)):
+            return True
+    return False
+
+
+def _is_nightly(record: Record) -> bool:
+    return ".dev" in (record.case.environment.tensorflow or "")
+
+
 def _origin(environment: Environment) -> str:
-    """Only what tfrepro resolved from an index is known to be a published wheel."""
+    """Say how TensorFlow was installed. Only what tfrepro resolved from an index is known to be a wheel."""
     if any(name in environment.direct for name in TENSORFLOW_DISTRIBUTIONS):
         return (
             "source (assumed, as it came from a file, folder or URL; change this if it is a published wheel)"
@@ -90,99 +103,139 @@ def _origin(environment: Environment) -> str:
     return "binary" if environment.as_of else "binary (assumed; change this if you built TensorFlow)"
 
 
-def _is_nightly(record: Record) -> bool:
-    return ".dev" in (record.case.environment.tensorflow or "")
+def _version(record: Record) -> str:
+    environment = record.case.environment
+    build = record.evidence.build if record.evidence else None
+    version = environment.tensorflow or "not installed"
+    if build:
+        version = f"{build.git_version} {build.version}"
+    if environment.keras:
+        version += f", with Keras {environment.keras}"
+    return version
 
 
 def _gpu_stack(record: Record) -> str:
-    """The form has no field for ROCm, so that goes here too."""
-    device, build = record.case.device, record.evidence and record.evidence.build
+    """Name the GPU's libraries and driver. The form has no field for ROCm, so that goes here too."""
+    environment, device = record.case.environment, record.case.device
     if not device.is_gpu:
         return ""
-    parts = gpu_stack(record.case.environment, build or None)
-    if device.backend is Backend.ROCM and "ROCm" not in record.case.environment.gpu_libraries:
+    parts = gpu_stack(environment, record.evidence.build if record.evidence else None)
+    if device.backend is Backend.ROCM and "ROCm" not in environment.gpu_libraries:
         parts.insert(0, "ROCm")
-    return ", ".join(parts + ([f"driver {device.driver}"] if device.driver else []))
+    if device.driver:
+        parts.append(f"driver {device.driver}")
+    return ", ".join(parts)
 
 
-def _behaviour(troubled: TroubledCase, export: Export, verification: Verification, room: int) -> str:
-    header, rows = description.versions(troubled)
-    most = max(2, room // 200)
+def _gpu_model(device: Device) -> str:
+    if not device.is_gpu:
+        return ""
+    return f"{device.name}, {device.memory_mib:,} MiB" if device.memory_mib else device.name
+
+
+def _behaviour(report: TroubleReport, export: Export, verification: Verification, room: int) -> str:
+    troubled = report.troubled
+    witness = troubled.witness
+    header, rows = description.versions(report)
+    max_rows = max(2, room // 200)
     parts = [
-        markdown(_portable(description.symptom(troubled), troubled)),
-        markdown(description.expected(troubled)),
-        bullets([*description.facts(troubled), _portable(str(verification), troubled), *export.caveats]),
-        table(header, rows[-most:]),
-        f"{len(rows) - most} more environments are left out." if len(rows) > most else "",
+        markdown(_portable(report.symptom(), witness)),
+        markdown(report.expected()),
+        bullets([*description.facts(report), _portable(str(verification), witness), *export.caveats]),
+        table(header, rows[-max_rows:]),
     ]
-    parts += [_answer(answer, troubled, room) for answer in troubled.answers[:MOST_ANSWERS]]
-    if len(troubled.answers) > MOST_ANSWERS:
+    if len(rows) > max_rows:
+        parts.append(f"{len(rows) - max_rows} more environments are left out.")
+    for answer in troubled.answers[:MAX_ANSWERS]:
+        if section := _answer(answer, witness, room):
+            parts.append(section)
+    if len(troubled.answers) > MAX_ANSWERS:
         parts.append("More results are under answers/ in the attached zip.")
     parts.append("The attached zip has the script, a notebook, pinned requirements and the full logs.")
-    return "\n\n".join(filter(None, parts))
+    return "\n\n".join(parts)
 
 
-def _answer(answer: Answer, troubled: TroubledCase, room: int) -> str:
-    is_small = troubled.witness.case.workload.kind is SourceKind.REDUCED
-    if is_small and isinstance(found := answer.conclusion, Reduced):
-        return (
-            f"#### Size\n\nThe script below was cut down from {found.original_lines} lines."
-            * found.is_shorter
-        )
-    answer = replace(answer, headline=answer.headline.removeprefix("where: "))  # which the heading says
-    text = answers.markdown(map_strings(lambda each: _portable(each, troubled), answer), brief=True).strip()
+def _answer(answer: Answer, witness: Record, room: int) -> str:
+    """Return a section on a search's answer, or "" if that adds nothing."""
+    conclusion = answer.conclusion
+    if isinstance(conclusion, Reduced) and witness.case.workload.kind is SourceKind.REDUCED:
+        if not conclusion.is_shorter:
+            return ""
+        return f"#### Size\n\nThe script below was cut down from {conclusion.original_lines} lines."
+    if isinstance(conclusion, Explanation) and conclusion.decided:
+        answer = replace(answer, headline=explanation.where(conclusion))  # the heading says what it is
+    portable = map_strings(lambda text: _portable(text, witness), answer)
+    text = answers.markdown(portable, brief=True).strip()
     if len(text) > room:
-        text = f"**{markdown(answer.headline)}** The details are under answers/ in the attached zip."
-    if isinstance(answer.conclusion, Explanation):
+        text = f"**{markdown(portable.headline)}** The details are under answers/ in the attached zip."
+    if isinstance(conclusion, Explanation):
         text += f"\n\nLines are counted in the author's own files, not in {SCRIPT}."
-    return f"#### {markdown(_HEADINGS.get(answer.command, answer.command.capitalize()))}\n\n{text}"
+    heading = _HEADINGS.get(answer.command, answer.command.capitalize())
+    return f"#### {markdown(heading)}\n\n{text}"
 
 
-def _portable(text: str, troubled: TroubledCase) -> str:
-    """Without the folders that an environment and the user's project lie in."""
-    workload = troubled.witness.case.workload
-    home = workload.root or os.path.dirname(workload.path)
-    # TensorFlow's messages can leave out a path's first slash.
-    own = re.compile(rf"(?<![\w./-])/?{re.escape(home.strip('/'))}/")
+def _portable(text: str, record: Record) -> str:
+    """Return a text without the folders that an environment and the user's project lie in."""
+    workload = record.case.workload
     text = _INSTALLED.sub("", text)
-    return own.sub("", text) if home.strip("/") else text
+    project = (workload.root or os.path.dirname(workload.path)).strip("/")
+    if not project:
+        return text
+    # TensorFlow's messages can leave out a path's first slash.
+    return re.sub(rf"(?<![\w./-])/?{re.escape(project)}/", "", text)
 
 
-def _code(export: Export, runs: Mapping[str, setting.Command], room: int) -> str:
-    commands = [f"# {one_line(name)}\n{command}" for name, command in runs.items()]
-    usage = "\n".join(commands) if len(runs) > 1 else str(setting.Command(export.startup, ["run", SCRIPT]))
+def _code(export: Export, commands: Mapping[str, setting.Command], room: int) -> str:
+    if len(commands) > 1:
+        usage = "\n".join(f"# {one_line(side)}\n{command}" for side, command in commands.items())
+    else:
+        usage = str(setting.Command(export.startup, ["run", SCRIPT]))
     source = export.files[SCRIPT]
     # A script cut short would not run, so it is here in full or not at all.
-    code = (
-        fenced(source, "python")
-        if len(source) <= room
-        else f"{SCRIPT} is too long to show; it is in the attached zip."
-    )
+    if len(source) <= room:
+        code = fenced(source, "python")
+    else:
+        code = f"{SCRIPT} is too long to show; it is in the attached zip."
     return f"{fenced(_clipped(usage, room), 'shell')}\n\n{code}"
 
 
-def _log(troubled: TroubledCase, room: int) -> str:
-    result, evidence = troubled.witness.result, troubled.witness.evidence
-    logged = [finding.line for finding in result.findings if finding.line_number]
+def _log(record: Record, room: int) -> str:
+    """Return the log lines of an attempt's findings, and then how it ended."""
+    logged = [finding.line for finding in record.result.findings if finding.line_number]
     parts = ["\n".join(logged)]
-    if evidence:
-        if raised := evidence.raised:
-            lines = f"{raised.type}: {raised.message}".splitlines()
-            own = [line for line in lines if line.strip() and "/tfrepro/worker/" not in line]
-            own = own if len(own) <= 20 else [line for line in own if not _INSTALLED.search(line)]
-            parts.append(_clipped("\n".join(own), 1500))
-        parts.append("\n".join(excerpt(evidence.threads, 12)))
-        tail = evidence.log_tail.strip().splitlines()[-25:]
-        if tail and not raised:
-            parts.append("\n".join(["[The end of the log]", *tail]))
-    parts = [_portable(part, troubled) for part in parts if part]
-    return fenced("\n\n".join(_clipped(part, room // len(parts)) for part in parts), "shell") if parts else ""
+    if record.evidence:
+        parts += _ending(record.evidence)
+    parts = [_portable(part, record) for part in parts if part]
+    if not parts:
+        return ""
+    return fenced("\n\n".join(_clipped(part, room // len(parts)) for part in parts), "shell")
 
 
-def _clipped(text: str, most: int) -> str:
-    """Both ends, since TensorFlow puts the reason for an error last."""
-    if len(text) <= most:
+def _ending(evidence: Evidence) -> list[str]:
+    """Return the exception and the stacks, or the stacks and the end of the log."""
+    stacks = "\n".join(excerpt(evidence.threads, 12))
+    if evidence.raised:
+        return [_exception(f"{evidence.raised.type}: {evidence.raised.message}"), stacks]
+    if tail := evidence.log_tail.strip().splitlines()[-25:]:
+        return [stacks, "\n".join(["[The end of the log]", *tail])]
+    return [stacks]
+
+
+def _exception(text: str) -> str:
+    """Return an exception without the worker's frames, and a long one without the libraries' too."""
+    lines = [line for line in text.splitlines() if line.strip() and "/tfrepro/worker/" not in line]
+    if len(lines) > 20:
+        lines = [line for line in lines if not _INSTALLED.search(line)]
+    return _clipped("\n".join(lines), 1500)
+
+
+def _clipped(text: str, room: int) -> str:
+    """Return both ends of a text that is too long, since TensorFlow puts the reason for an error last."""
+    if len(text) <= room:
         return text
-    head, tail = text[: most // 3], text[-2 * most // 3 :]
-    head, tail = head.rpartition("\n")[0] or head, tail.partition("\n")[2] or tail  # whole lines, if any fit
+    head = text[: room // 3]
+    tail = text[-2 * room // 3 :]
+    # Keep whole lines, if any fit.
+    head = head.rpartition("\n")[0] or head
+    tail = tail.partition("\n")[2] or tail
     return f"{head}\n[... the attached zip has the rest ...]\n{tail}"

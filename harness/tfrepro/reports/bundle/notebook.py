@@ -28,40 +28,53 @@ def uv(*arguments, **startup):
     print("exit status", process.returncode)'''
 
 
-def render(title: str, files: Mapping[str, str], runs: Mapping[str, Command], *, gpu: bool) -> str:
-    """`runs` has the command for each side, by its heading."""
-    folders = sorted({path.rpartition("/")[0] for path in files} - {""})
+def render(title: str, files: Mapping[str, str], commands: Mapping[str, Command], *, gpu: bool) -> str:
+    """Return a notebook that writes the files, and runs each side's command under the side's name."""
+    instruction = "Choose a GPU runtime, and run all cells." if gpu else "Run all cells."
     cells = [
-        (
-            "markdown",
-            f"# {markdown(title)}\n\n{'Choose a GPU runtime, and run' if gpu else 'Run'} all cells.",
-        ),
+        ("markdown", f"# {markdown(title)}\n\n{instruction}"),
         ("code", "%pip install --quiet uv"),
         ("code", _RUNNER),
-        *(("code", f"os.makedirs({folder!r}, exist_ok=True)") for folder in folders),
-        # IPython refuses to write an empty file.
-        *(
-            ("code", f"%%writefile {path}\n{text if text.strip() else '# empty'}")
-            for path, text in files.items()
-        ),
     ]
-    for heading, command in runs.items():
-        words = [*map(repr, command.arguments), *[f"**{command.startup!r}"] * bool(command.startup)]
-        cells += [("markdown", f"## {markdown(heading)}"), ("code", f"uv({', '.join(words)})")]
+    for folder in sorted({path.rpartition("/")[0] for path in files} - {""}):
+        cells.append(("code", f"os.makedirs({folder!r}, exist_ok=True)"))
+    for path, text in files.items():
+        content = text if text.strip() else "# empty"  # IPython refuses to write an empty file
+        cells.append(("code", f"%%writefile {path}\n{content}"))
+    for side, command in commands.items():
+        cells.append(("markdown", f"## {markdown(side)}"))
+        cells.append(("code", _call(command)))
+
+    metadata: dict[str, object] = {
+        "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"}
+    }
+    if gpu:
+        metadata["accelerator"] = "GPU"
     notebook = {
-        "cells": [
-            {
-                "cell_type": kind,
-                "id": f"cell-{number}",
-                "metadata": {},
-                "source": text.splitlines(keepends=True),
-            }
-            | ({"execution_count": None, "outputs": []} if kind == "code" else {})
-            for number, (kind, text) in enumerate(cells, 1)
-        ],
-        "metadata": {"kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"}}
-        | ({"accelerator": "GPU"} if gpu else {}),
+        "cells": [_cell(number, kind, text) for number, (kind, text) in enumerate(cells, 1)],
+        "metadata": metadata,
         "nbformat": 4,
         "nbformat_minor": 5,
     }
     return json.dumps(notebook, indent=1) + "\n"
+
+
+def _call(command: Command) -> str:
+    """Return a command as a call of the notebook's `uv` function."""
+    arguments = [repr(argument) for argument in command.arguments]
+    if command.startup:
+        arguments.append(f"**{command.startup!r}")
+    return f"uv({', '.join(arguments)})"
+
+
+def _cell(number: int, kind: str, text: str) -> dict[str, object]:
+    cell: dict[str, object] = {
+        "cell_type": kind,
+        "id": f"cell-{number}",
+        "metadata": {},
+        "source": text.splitlines(keepends=True),
+    }
+    if kind == "code":
+        cell["execution_count"] = None
+        cell["outputs"] = []
+    return cell

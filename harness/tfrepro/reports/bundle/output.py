@@ -1,7 +1,6 @@
 """The bundle's folder and zip. Nothing that exists is ever replaced."""
 
 import contextlib
-import itertools
 import os
 import shutil
 import zipfile
@@ -22,11 +21,9 @@ class Destination:
 
     def write(self, files: Mapping[str, str | bytes]) -> None:
         with writing(self.folder), zipfile.ZipFile(self.archive, "w") as archive:
-            for name, text in sorted(files.items()):
-                data, path = (
-                    text.encode(errors="replace") if isinstance(text, str) else text,
-                    self.folder / name,
-                )
+            for name, content in sorted(files.items()):
+                data = content.encode(errors="replace") if isinstance(content, str) else content
+                path = self.folder / name
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(data)
                 entry = zipfile.ZipInfo(f"{self.archive.stem}/{name}".encode(errors="replace").decode())
@@ -36,15 +33,22 @@ class Destination:
 
 @contextlib.contextmanager
 def reserve(out: Path | None, default: Path, scrub: Callable[[str], str]) -> Iterator[Destination]:
-    """Claim both names before the slow part, and give them up if the bundle is not finished."""
-    numbered = (default.with_name(f"{default.name}-{number}") for number in itertools.count(2))
-    for folder in [out] if out else itertools.chain([default], numbered):
-        destination = Destination(folder, folder.parent / f"{scrub(folder.name)}.zip")
-        if _claim(destination):
-            break
+    """Claim the names of the folder and the zip, and give them up if the bundle is not finished.
+
+    They are claimed before the slow part. Without `out`, the first free name that starts like `default` is
+    taken. The zip gets its folder's name, passed through `scrub`. Raises UsageError if `out` is taken.
+    """
+    if out:
+        destination = _destination(out, scrub)
+        if not _claim(destination):
+            taken = out if os.path.lexists(out) else destination.archive
+            raise UsageError(f"{taken} exists already; choose another --out")
     else:
-        taken = destination.folder if os.path.lexists(destination.folder) else destination.archive
-        raise UsageError(f"{taken} exists already; choose another --out")
+        destination = _destination(default, scrub)
+        number = 1
+        while not _claim(destination):
+            number += 1
+            destination = _destination(default.with_name(f"{default.name}-{number}"), scrub)
     try:
         yield destination
     except BaseException:
@@ -53,7 +57,12 @@ def reserve(out: Path | None, default: Path, scrub: Callable[[str], str]) -> Ite
         raise
 
 
+def _destination(folder: Path, scrub: Callable[[str], str]) -> Destination:
+    return Destination(folder, folder.parent / f"{scrub(folder.name)}.zip")
+
+
 def _claim(destination: Destination) -> bool:
+    """Create both the folder and the zip, or neither. Returns False if one of them exists."""
     try:
         with contextlib.ExitStack() as undo:
             destination.folder.mkdir(parents=True)

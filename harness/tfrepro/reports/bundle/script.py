@@ -3,171 +3,197 @@
 import ast
 import functools
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import jinja2
 
-from tfrepro.catalog import Source, source_of
+from tfrepro.catalog import source_of
 from tfrepro.catalog.imports import HEADER, imports, parse
 from tfrepro.devices import CACHE_VARIABLES
-from tfrepro.model import REDACTED, SCRIPT, ChangedResult, Export, Record, Series
+from tfrepro.model import REDACTED, SCRIPT, Export, Record, Series
 from tfrepro.reports.bundle import setting
 from tfrepro.reports.bundle.project import Layout
+from tfrepro.reports.bundle.sources import Sources
 
 FRAMEWORKS = ("tensorflow", "keras", "tf_keras", "keras_cv")
 FLAT = Layout()
-MOST_NAMED = 20
-SET_UP = "_set_up_tensorflow()"
-_PRINTED = b'(lambda value: print("%s gave", value) or value)('
+MAX_MODULES = 20  # that a caveat names
+SET_UP = "_set_up_tensorflow()"  # common.py.jinja defines it
 _FUTURE = re.compile(r"from __future__ import ")
 
 
 def export(
     record: Record,
-    source: str,
-    siblings: Mapping[str, str],
+    sources: Sources,
     layout: Layout = FLAT,
     *,
-    about_memory: bool,
-    timed: bool = True,
+    prints_memory: bool = False,
+    prints_times: bool = True,
 ) -> Export:
-    """Whatever is private must be gone from the arguments already. An error needs no `timed` steps."""
-    workload, evidence = record.case.workload, record.evidence
+    """Return the sources as a script that brings the attempt's packages, variables, arguments and set-up.
+
+    Whatever is private must be gone from the record and the sources already.
+    """
+    workload = record.case.workload
     kind = source_of(workload)
-    source = HEADER.sub("", source, count=1).lstrip("\n")
-    inside = (path.removeprefix(f"{folder}/") for path in siblings for folder in ("", *layout.folders))
-    own = {path.partition("/")[0].removesuffix(".py") for path in inside}
-    modules = {name for text in (source, *siblings.values()) for _, name in imports(parse(text))}
-    names = setting.distributions(record, sorted(modules - own))
-    given = setting.variables(record)
-    usable = {name: value for name, value in given.items() if REDACTED not in value}
-    cap = workload.memory_bytes if record.case.device.is_gpu else None
-    uses_tensorflow = bool(evidence and evidence.build)
-    own_loop = Series.of((evidence and evidence.series) or "").detected
+    sources = replace(sources, script=HEADER.sub("", sources.script, count=1).lstrip("\n"))
+    own_modules = _top_level_names(sources, layout)
+    distributions = setting.distributions(record, sorted(_imported_names(sources) - own_modules))
+    variables = setting.variables(record)
+
+    gpu_cap_mib = None
+    if workload.memory_bytes and record.case.device.is_gpu:
+        gpu_cap_mib = workload.memory_bytes // 2**20
+    silences_log = sources.mention("TF_CPP_MIN_LOG_LEVEL")
+    keras_steps = prints_times and not kind.reports_steps and _has_keras_steps(record)
+    uses_tensorflow = bool(record.evidence and record.evidence.build)
+    set_up = uses_tensorflow and bool(workload.setup or gpu_cap_mib or silences_log or keras_steps)
     values = {
         "workload": workload,
         "layout": layout,
         "args": () if kind.is_test else workload.args,
-        "python": setting.minor(record.case.environment),
-        "pins": setting.pins(record, names),
-        "variables": {name: value for name, value in usable.items() if not setting.is_startup(name)},
-        "startup": (startup := {name: value for name, value in usable.items() if setting.is_startup(name)}),
-        "gpu_cap_mib": cap and cap // 2**20,
-        "sets_growth": any("set_memory_growth" in text for text in (source, *siblings.values())),
-        "silences_log": any("TF_CPP_MIN_LOG_LEVEL" in text for text in (source, *siblings.values())),
-        "keras_steps": bool(
-            timed and not kind.reports_steps and evidence and evidence.steps and not own_loop
-        ),
-        "timed": timed,
-        "about_memory": about_memory,
+        "python": setting.python_minor(record.case.environment),
+        "pins": setting.pins(record, distributions),
+        "variables": variables.in_script,
+        "startup": variables.startup,
+        "gpu_cap_mib": gpu_cap_mib,
+        "sets_growth": sources.mention("set_memory_growth"),
+        "silences_log": silences_log,
+        "keras_steps": keras_steps,
+        "prints_times": prints_times,
+        "prints_memory": prints_memory,
+        "set_up": set_up,
     }
-    wanted = workload.setup or any(values[name] for name in ("gpu_cap_mib", "silences_log", "keras_steps"))
-    values["set_up"] = wanted and uses_tensorflow
-    parts, own_parts = (
-        vars(_templates().get_template(n).make_module(values)) for n in ("common.py.jinja", kind.template)
-    )
-    lines = source.split("\n")
-    start = _first_free_line(source)
-    body = _with_set_up(source, start, own) if wanted and uses_tensorflow else lines[start:]
-    pieces = [
-        parts["header"]() + "\n".join(lines[:start]),
-        parts["preamble"](own_parts["before"]()),
-        "\n".join(body),
-    ]
-    text = "\n\n".join(piece.strip("\n") for piece in pieces if piece.strip()) + "\n"
-    text += f"\n\n{after}" if (after := own_parts["after"]()) else ""
-    caveats = _caveats(record, sorted(given.keys() - usable.keys()), sorted(siblings), startup)
-    return Export({SCRIPT: text, **siblings}, names, startup, caveats)
+
+    lines = sources.script.split("\n")
+    start = _first_free_line(sources.script)
+    body = _with_set_up(sources.script, start, own_modules) if set_up else lines[start:]
+    text = _render(kind.template, values, "\n".join(lines[:start]), "\n".join(body))
+    caveats = _caveats(record, variables, sorted(sources.modules))
+    return Export({SCRIPT: text, **sources.modules}, distributions, variables.startup, caveats)
 
 
-def show(change: ChangedResult, code: dict[str, str], kind: Source) -> str:
-    """Make the call that returns a changed result print it. Returns a caveat if a reader will not see it.
-
-    `code` has the script under "" and its modules under their paths, and is changed in place.
-    """
-    if change.printed or change.key.endswith("/loss by step"):
-        return ""
-    file, line = change.where.rpartition(":")[0], kind.line_in(code[""], change.where)
-    path, name = next((p for p in code if p.rpartition("/")[2] == file), ""), change.key.split()[0]
-    nodes = ast.walk(parse(code[path]) or ast.Pass())
-    calls = [n for n in nodes if isinstance(n, ast.Call) and line in map(str, _lines_of(n.func))]
-    named = [call for call in calls if ast.unparse(call.func).rpartition(".")[2] == name] or calls
-    if len(named) != 1:
-        return f"{SCRIPT} may not print the value that changed: {change.origin}."
-    [call], lines = named, [text.encode() for text in code[path].split("\n")]
-    edges = (
-        (call.end_lineno, call.end_col_offset, b")"),
-        (call.lineno, call.col_offset, _PRINTED % name.encode()),
-    )
-    for number, column, text in edges:
-        index = (number or call.lineno) - 1
-        lines[index] = lines[index][:column] + text + lines[index][column:]
-    code[path] = b"\n".join(lines).decode()
-    return ""
+def _top_level_names(sources: Sources, layout: Layout) -> set[str]:
+    """Return the names under which the bundle's own modules and packages can be imported."""
+    names = set()
+    for path in sources.modules:
+        for folder in ("", *layout.folders):
+            inside = path.removeprefix(f"{folder}/")
+            names.add(inside.partition("/")[0].removesuffix(".py"))
+    return names
 
 
-def _lines_of(node: ast.expr) -> range:
-    return range(node.lineno, (node.end_lineno or node.lineno) + 1)
+def _imported_names(sources: Sources) -> set[str]:
+    names: set[str] = set()
+    for text in sources.texts:
+        names.update(name for _, name in imports(parse(text)))
+    return names
+
+
+def _has_keras_steps(record: Record) -> bool:
+    """Whether an attempt made steps, and Keras made them rather than a loop of the script's own."""
+    evidence = record.evidence
+    if evidence is None or not evidence.steps:
+        return False
+    return not Series.of(evidence.series or "").detected
+
+
+def _render(template: str, values: Mapping[str, Any], opening: str, body: str) -> str:
+    """Put the templates' parts around a source, whose `opening` has to stay before any other statement."""
+    common = _macros("common.py.jinja", values)
+    own = _macros(template, values)
+    pieces = [common.header() + opening, common.preamble(own.before()), body]
+    text: str = "\n\n".join(piece.strip("\n") for piece in pieces if piece.strip()) + "\n"
+    if after := own.after():
+        text += f"\n\n{after}"
+    return text
 
 
 def _first_free_line(source: str) -> int:
-    """Nothing may come before the docstring and the `__future__` imports."""
+    """Return how many lines the docstring and the `__future__` imports take. Nothing may come before them."""
     tree = parse(source)
+    last = 0
     if tree is None:
-        return max((n for n, line in enumerate(source.split("\n"), 1) if _FUTURE.match(line)), default=0)
-    leading = [node for node in tree.body if isinstance(node, ast.ImportFrom) and node.module == "__future__"]
-    last = leading[-1] if leading else tree.body[0] if ast.get_docstring(tree) is not None else None
-    return (last.end_lineno or 0) if last else 0
+        for number, line in enumerate(source.split("\n"), 1):
+            if _FUTURE.match(line):
+                last = number
+        return last
+    if ast.get_docstring(tree) is not None:
+        last = tree.body[0].end_lineno or 0
+    for node in tree.body:
+        if isinstance(node, ast.ImportFrom) and node.module == "__future__":
+            last = node.end_lineno or 0
+    return last
 
 
-def _with_set_up(source: str, start: int, own: set[str]) -> list[str]:
-    """Call the set-up where the script imports TensorFlow and no sooner, since it may set variables first."""
+def _with_set_up(source: str, start: int, own_modules: set[str]) -> list[str]:
+    """Return the lines from `start` on, with a call of the set-up where TensorFlow is imported.
+
+    It comes no sooner, since the script may set variables first.
+    """
     lines = source.split("\n")
-    found = [
-        (node, name)
-        for node, name in imports(parse(source))
-        if node.lineno > start and not lines[node.lineno - 1].encode()[: node.col_offset].strip()
-    ]
-    nodes = [node for node, name in found if name in FRAMEWORKS] or [
-        node for node, name in found if name in own
-    ]
-    top = [node.lineno for node in nodes if node.col_offset == 0]
-    numbers = {node.lineno for node in nodes if node.lineno <= min(top, default=len(lines))}
+    numbers = _first_imports(source, start, set(FRAMEWORKS))
+    if not numbers:  # one of its own modules may import it
+        numbers = _first_imports(source, start, own_modules)
     if not numbers:
         return [SET_UP, *lines[start:]]
     for number in sorted(numbers, reverse=True):
         line = lines[number - 1]
-        lines.insert(number - 1, line[: len(line) - len(line.lstrip())] + SET_UP)
+        indent = line.removesuffix(line.lstrip())
+        lines.insert(number - 1, indent + SET_UP)
     return lines[start:]
 
 
-def _caveats(
-    record: Record, secret: Sequence[str], siblings: Sequence[str], startup: Mapping[str, str]
-) -> tuple[str, ...]:
-    caveats = [
-        (secret, "These variables held secrets, and are left out"),
-        (
-            [*siblings[:MOST_NAMED], *["more"] * bool(siblings[MOST_NAMED:])],
-            f"{SCRIPT} needs these files beside it",
-        ),
-        (list(startup), f"These must be set before Python starts, so {SCRIPT} cannot set them itself"),
-        (
-            [name for name in setting.local_variables(record) if name not in CACHE_VARIABLES],
-            "These variables named files of the machine, and are left out",
-        ),
-    ]
-    found = [f"{lead}: {', '.join(names)}." for names, lead in caveats if names]
+def _first_imports(source: str, start: int, modules: set[str]) -> set[int]:
+    """Return the lines that may be the first to import one of these modules.
+
+    They are the first such import at the top level, and the indented ones before it.
+    """
+    lines = source.split("\n")
+    nodes = []
+    for node, name in imports(parse(source)):
+        starts_line = not lines[node.lineno - 1].encode()[: node.col_offset].strip()
+        if name in modules and node.lineno > start and starts_line:
+            nodes.append(node)
+    first_at_top = min((node.lineno for node in nodes if node.col_offset == 0), default=len(lines))
+    return {node.lineno for node in nodes if node.lineno <= first_at_top}
+
+
+def _caveats(record: Record, variables: setting.Variables, modules: Sequence[str]) -> tuple[str, ...]:
+    found = []
+    if variables.secret:
+        found.append(f"These variables held secrets, and are left out: {', '.join(variables.secret)}.")
+    if modules:
+        listed = ", ".join(modules[:MAX_MODULES])
+        if len(modules) > MAX_MODULES:
+            listed += ", more"
+        found.append(f"{SCRIPT} needs these files beside it: {listed}.")
+    if variables.startup:
+        lead = f"These must be set before Python starts, so {SCRIPT} cannot set them itself"
+        found.append(f"{lead}: {', '.join(variables.startup)}.")
+    if local := [name for name in variables.local if name not in CACHE_VARIABLES]:
+        found.append(f"These variables named files of the machine, and are left out: {', '.join(local)}.")
     if any(REDACTED in text for text in record.case.workload.arguments):
         found.append(f"Its arguments held secrets, and {SCRIPT} passes {REDACTED} in their place.")
     return tuple(found)
 
 
 def _literal(value: object) -> str:
-    """Python source for a value, in double quotes like the code around it."""
-    if isinstance(value, float) and not repr(value)[-1].isdigit():
+    """Return Python source for a value, in double quotes like the code around it."""
+    if isinstance(value, float) and not math.isfinite(value):
         return f'float("{value}")'
-    return json.dumps(value) if isinstance(value, str) and value.isascii() else repr(value)
+    if isinstance(value, str) and value.isascii():
+        return json.dumps(value)
+    return repr(value)
+
+
+def _macros(template: str, values: Mapping[str, Any]) -> Any:
+    """Return an object whose methods are a template's macros."""
+    return _templates().get_template(template).make_module(dict(values))
 
 
 @functools.cache

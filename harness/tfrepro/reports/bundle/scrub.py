@@ -10,16 +10,22 @@ import re
 import socket
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 from tfrepro.catalog.imports import parse
+from tfrepro.model import Record
 from tfrepro.model.redaction import secret_values
 from tfrepro.model.secrets import REDACTED, map_strings
 from tfrepro.scrubbing.scrubber import COLOUR, MARKED, SecretScrubber
 
 T = TypeVar("T")
-USER, HOST, GPU = "anonuser", "anonhost", "GPU-UUID"  # the first two are valid inside an identifier
+R = TypeVar("R", bound=Record)
+# The stand-ins. The first two are valid inside an identifier.
+USER = "anonuser"
+HOST = "anonhost"
+GPU = "GPU-UUID"
 
 # Names of accounts and machines that are also words of code and logs. These, and any name of up to three
 # letters, are removed only where they stand for the user or the host.
@@ -39,6 +45,7 @@ _ENCODED_HOME = r"(?i)(%2F(?:home|Users)%2F)(?:[\w.-]|%40)+"
 _GPU_UUID = re.compile(r"\b(?:GPU|MIG)-(?:GPU-)?[0-9a-f]{8}(?:(?:-?[0-9a-f]{4}){2,6})", re.IGNORECASE)
 # How TensorFlow's CUDA diagnostics name the machine.
 _LOGGED_HOST = re.compile(r"(?:\] hostname: |information for host: |running on this host \()([\w.-]+)")
+# What stands before a name where it means the user or the host, as in `user="root"` and `http://box`.
 _BETWEEN = r"""["']?\]?\s?[=:]\s?["']?"""
 _USER_BEFORE = (
     rf"(?:(?:user(?:_?name)?|logname|login|owner){_BETWEEN}|--user(?:name)? |~|-of-"
@@ -48,6 +55,8 @@ _USER_BEFORE = (
 _HOST_BEFORE = (
     rf"(?:(?:host|node|machine)(?:_?name)?{_BETWEEN}|--host(?:name)? |\w@|://|tfevents\.\d+\.|on host )"
 )
+_USER_AFTER = r"@[A-Za-z]"  # as in root@box
+_HOST_AFTER = r":\d+:\d+ \["  # as in NCCL's box:1234:1250
 
 
 class Scrubber(SecretScrubber):
@@ -67,10 +76,8 @@ class Scrubber(SecretScrubber):
         users = [os.environ.get(name, "") for name in ("USER", "LOGNAME", "SUDO_USER")]
         with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
             users.append(getpass.getuser())
-        hosts = [
-            socket.gethostname(),
-            *(os.environ.get(name, "") for name in ("HOSTNAME", "SLURMD_NODENAME")),
-        ]
+        hosts = [os.environ.get(name, "") for name in ("HOSTNAME", "SLURMD_NODENAME")]
+        hosts.append(socket.gethostname())
         home = os.path.expanduser("~")
         scrubber.learn(
             users=users,
@@ -89,10 +96,13 @@ class Scrubber(SecretScrubber):
         values: Iterable[str] = (),
         words: Iterable[str] = (),
     ) -> None:
-        """`values` are secrets; `words` belong to libraries, whatever the user is called."""
-        self._users.update(filter(None, users))
-        self._hosts.update(name for host in hosts for name in (host, host.partition(".")[0]) if name)
-        self._hosts -= {"localhost", "localhost.localdomain"}
+        """Add to what is private. `values` are secrets; `words` belong to libraries, and are no names."""
+        self._users.update(users)
+        self._users.discard("")
+        for host in hosts:
+            self._hosts.add(host)
+            self._hosts.add(host.partition(".")[0])
+        self._hosts -= {"", "localhost", "localhost.localdomain"}
         self._homes.update(home.rstrip("/") for home in homes if home.startswith("/"))
         self._homes -= {"", "/tmp"}
         self.learn_secrets(values)
@@ -100,25 +110,44 @@ class Scrubber(SecretScrubber):
         self._rules = None
 
     def learn_from(self, text: str, *, users: bool = True) -> None:
-        """A run can come from another account or machine, which its paths and logs then give away."""
-        self.learn(users=_ANY_HOME.findall(text) if users else (), hosts=_LOGGED_HOST.findall(text))
+        """Learn the hosts and users that a path or a log gives away. A run can come from elsewhere."""
+        self.learn(hosts=_LOGGED_HOST.findall(text))
+        if users:
+            self.learn(users=_ANY_HOME.findall(text))
 
     def learn_from_source(self, source: str) -> None:
+        """Learn a source's secrets, and take the attributes that it never sets for words of libraries."""
         super().learn_from_source(source)
         tree = parse(source)
-        attributes = [node for node in ast.walk(tree) if isinstance(node, ast.Attribute)] if tree else []
+        if tree is None:
+            return
+        attributes = [node for node in ast.walk(tree) if isinstance(node, ast.Attribute)]
         own = {node.attr for node in attributes if isinstance(node.ctx, ast.Store)}
         self.learn(words={node.attr for node in attributes} - own)
 
     def value(self, value: T) -> T:
-        """Always without colours, so that a failure reads the same with its secret and without it."""
+        """Scrub every string in a value.
+
+        Colours always go, so that a failure reads the same with its secret and without it.
+        """
         return map_strings(lambda text: self.text(COLOUR.sub("", text)), value)
+
+    def record(self, record: R) -> R:
+        """Scrub a record, and drop what is private without being text."""
+        # A fingerprint would let a reader test guesses at a secret.
+        workload = replace(record.case.workload, withheld={}, withheld_args={}, secret_spans=())
+        record = replace(record, case=replace(record.case, workload=workload))
+        if record.evidence:  # a model's outputs are data
+            record = replace(record, evidence=replace(record.evidence, outputs=None))
+        return self.value(record)
 
     def _stand_in(self, secret: str) -> str:
         return REDACTED
 
     def _replaced(self, text: str, *, unnamed: bool) -> str:
-        text = _GPU_UUID.sub(GPU, MARKED.sub(REDACTED, super()._replaced(text, unnamed=unnamed)))
+        text = super()._replaced(text, unnamed=unnamed)
+        text = MARKED.sub(REDACTED, text)
+        text = _GPU_UUID.sub(GPU, text)
         for pattern, replacement in self._compiled():
             text = pattern.sub(replacement, text)
         return text
@@ -130,25 +159,27 @@ class Scrubber(SecretScrubber):
         return name
 
     def _compiled(self) -> list[tuple[re.Pattern[str], str]]:
+        """Return each pattern with its replacement, in the order in which they apply."""
         if self._rules is None:
-            rules = [
-                (_PATH_START + re.escape(home) + _PATH_END, "~")
-                for home in _longest_first(self._homes | {"/root"})
-            ]
-            rules += [(_ANY_HOME.pattern, "~"), (_ENCODED_HOME, rf"\g<1>{USER}")]
+            rules = []
+            for home in _longest_first(self._homes | {"/root"}):
+                rules.append((_PATH_START + re.escape(home) + _PATH_END, "~"))
+            rules.append((_ANY_HOME.pattern, "~"))
+            rules.append((_ENCODED_HOME, rf"\g<1>{USER}"))
             # Hosts first, since one is often named after its user.
-            rules += [r for name in _longest_first(self._hosts) for r in self._name_rules(name, HOST)]
-            rules += [r for name in _longest_first(self._users) for r in self._name_rules(name, USER)]
+            for host in _longest_first(self._hosts):
+                rules += self._name_rules(host, HOST, _HOST_BEFORE, _HOST_AFTER)
+            for user in _longest_first(self._users):
+                rules += self._name_rules(user, USER, _USER_BEFORE, _USER_AFTER)
             self._rules = [(re.compile(pattern), replacement) for pattern, replacement in rules]
         return self._rules
 
-    def _name_rules(self, name: str, stand_in: str) -> list[tuple[str, str]]:
+    def _name_rules(self, name: str, stand_in: str, before: str, after: str) -> list[tuple[str, str]]:
+        """Return rules that remove a distinctive name anywhere, and an ordinary one only in context."""
         word = re.escape(name)
-        if len(name) > 3 and name.lower() not in self._words and not name.isdigit():
+        is_distinctive = len(name) > 3 and name.lower() not in self._words and not name.isdigit()
+        if is_distinctive:
             return [(rf"(?i)(?:(?<![a-z])|(?<=%[0-9a-f]{{2}})){word}(?![a-z])", stand_in)]
-        before = _USER_BEFORE if stand_in == USER else _HOST_BEFORE
-        # As in root@box, and in NCCL's box:1234:1250.
-        after = r"@[A-Za-z]" if stand_in == USER else r":\d+:\d+ \["
         return [
             (rf"((?i:{before})){word}(?![\w-]|\.[A-Za-z])", rf"\g<1>{stand_in}"),
             (rf"(?<![\w./:-]){word}({after})", rf"{stand_in}\g<1>"),

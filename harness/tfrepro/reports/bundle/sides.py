@@ -1,0 +1,49 @@
+"""Names for the environments and sides that a report speaks of."""
+
+from tfrepro.model import Environment, Record, TroubledCase
+
+
+def release(environment: Environment) -> str:
+    if environment.tensorflow:
+        return f"TensorFlow {environment.tensorflow}"
+    return f"Python {environment.python_version}"
+
+
+def names(troubled: TroubledCase) -> tuple[str, str]:
+    """Return names for the old and the new side that tell them apart. The case must have an old side."""
+    old, new = troubled.old[0], troubled.witness
+    old_name = release(old.case.environment)
+    new_name = release(new.case.environment)
+    if troubled.sides_differ:
+        old_name += f" {_difference(old, new)}"
+        new_name += f" {_difference(new, old)}"
+    if old_name == new_name:
+        return "the old environment", "the new environment"
+    return old_name, new_name
+
+
+def changed_settings(record: Record, other: Record) -> list[str]:
+    """Return, as NAME=VALUE, the parameters and variables of an attempt that the other lacks."""
+    own = record.case.workload.params | record.case.workload.variables
+    theirs = other.case.workload.params | other.case.workload.variables
+    return [f"{name}={value}" for name, value in own.items() if theirs.get(name) != value]
+
+
+def _difference(record: Record, other: Record) -> str:
+    """Word what one side has that the other has not, or else what it lacks."""
+    parts = []
+    backend = record.case.device.backend
+    if backend is not other.case.device.backend:
+        parts.append(f"on {backend.upper()}")
+    has = _only_in(record, other)
+    lacks = _only_in(other, record)
+    if has:
+        parts.append(f"with {has}")
+    elif lacks:
+        parts.append(f"without {lacks}")
+    return " ".join(parts) if parts else "as it is"
+
+
+def _only_in(record: Record, other: Record) -> str:
+    setup = [line for line in record.case.workload.setup if line not in other.case.workload.setup]
+    return ", ".join(changed_settings(record, other) + setup)
