@@ -14,13 +14,22 @@ from dataclasses import replace
 
 import pytest
 
+import tfrepro as api
 from tfrepro import catalog, store
 from tfrepro.diagnosis import signatures
+from tfrepro.investigations import stored
 from tfrepro.model import (
     Answer,
+    Measure,
+    Outcome,
     Record,
+    Rerun,
     Start,
+    Verification,
 )
+from tfrepro.reports.bundle import Bundle
+from tfrepro.reports.bundle.troubles import report_of
+from tfrepro.reports.text import markdown
 
 LABELS = [
     *("Issue type", "Have you reproduced the bug with TensorFlow Nightly?", "Source", "TensorFlow version"),
@@ -33,6 +42,21 @@ LABELS = [
 def fields(issue):
     parts = re.split(r"^### (.*)\n", issue, flags=re.MULTILINE)
     return {label: text.strip() for label, text in zip(parts[1::2], parts[2::2], strict=True)}
+
+
+def behaviour(bundled):
+    return fields(bundled.files["issue.md"])["Current behavior?"]
+
+
+def verification(bundled):
+    found = json.loads(bundled.files["verification.json"])
+    return Verification(Rerun(found["status"]), found["detail"])
+
+
+def outcomes(folder, role):
+    """How the attempts of one role in a bundle ended."""
+    paths = sorted(folder.glob(f"attempts/{role}-[0-9]/record.json"))
+    return [store.read_json(path, Record).result.outcome for path in paths]
 
 
 def edit_records(folder, change):
@@ -52,18 +76,15 @@ def test_a_repro_is_exported_with_its_settings_and_verified(tfrepro, cli, tmp_pa
     (tmp_path / name).unlink()  # the stored source is the one that counts
     result = tfrepro.bundle()
     assert result.code == 0, result.text
-    assert json.loads(result.files["verification.json"])["status"] == "same"
+    assert verification(result).status is Rerun.SAME
 
     form = fields(result.files["issue.md"])
     assert list(form) == LABELS
     assert form[LABELS[1]] == "No"
-    for claim in (
-        "Rate: 1 of 1",
-        "Control, with bug=False: it ended ok",
-        "A cap of 64 MiB was imposed",
-        "- Verified",
-    ):
-        assert claim in form["Current behavior?"]
+    assert outcomes(tmp_path / "b", "case") == [Outcome.ERROR]
+    assert outcomes(tmp_path / "b", "control") == [Outcome.OK]
+    for value in ("1 of 1", "bug=False", "64 MiB", markdown(str(verification(result)))):
+        assert value in behaviour(result)
     assert result.files["repro.py"] in form[LABELS[-2]]
 
     alone = subprocess.run([sys.executable, "-S", "b/repro.py"], env={}, capture_output=True, text=True)
@@ -83,8 +104,10 @@ def test_a_hang_and_a_finding_are_verified_by_the_same_rules(tfrepro, cli):
     tfrepro.run(hang, nan, "--variant", "bad", "--stall", "2")
     several = tfrepro.bundle()
     assert (several.code, several.files) == (2, {})
-    assert several.text.splitlines()[1:] == ["  stall/bad: hang (in training)", "  nan/bad: nan_loss"]
-    assert "named 'nope'" in tfrepro.bundle("nope").text
+    assert re.findall(r"\w+/bad", several.text) == ["stall/bad", "nan/bad"]
+    unknown = tfrepro.bundle("nope")
+    assert unknown.code == 2
+    assert "nope" in unknown.text
     assert tfrepro.call("bundle", "out", "nan").code == 0
     result = tfrepro.bundle("stall/bad")
     assert result.code == 0, result.text
@@ -113,7 +136,7 @@ def test_a_script_keeps_its_arguments_encoding_and_modules_and_its_notebook_runs
         "repro.py",
     ]
     assert result.files["deeper.py"] == "WORD = 'found'"
-    assert "needs these files beside it" in result.files["issue.md"]
+    assert "parts/words.py" in behaviour(result)
 
     cells = [
         "".join(c["source"])
@@ -140,13 +163,19 @@ def test_a_script_keeps_its_arguments_encoding_and_modules_and_its_notebook_runs
     assert shown.endswith("exit status 1\n")
 
 
-def test_a_script_that_needs_what_stays_behind_is_not_verified(tfrepro, cli):
+def test_a_script_that_needs_what_stays_behind_is_not_verified(tfrepro, cli, tmp_path):
     cli.write("data.txt", "0")
     tfrepro.run(cli.write("data.py", "1 / int(open('data.txt').read())"))
     result = tfrepro.bundle()
     assert result.code == 4
-    assert "did not show the same" in result.files["issue.md"]
-    assert "FileNotFoundError" in json.loads(result.files["verification.json"])["detail"]
+    assert verification(result).status is Rerun.DIFFERENT
+    assert "FileNotFoundError" in verification(result).detail
+    assert markdown(str(verification(result))) in behaviour(result)
+
+    chosen = stored.choose(tmp_path / "out", None)
+    assert Bundle(tmp_path / "out", chosen).export.left_out == ("data.txt",)
+    export = Bundle(tmp_path / "out", chosen, ["data.txt"]).export
+    assert (export.left_out, export.included) == ((), {"data.txt": (tmp_path / "data.txt").read_bytes()})
 
 
 def test_the_shell_does_not_supply_what_the_script_lacks(tfrepro, cli, monkeypatch):
@@ -155,7 +184,7 @@ def test_the_shell_does_not_supply_what_the_script_lacks(tfrepro, cli, monkeypat
     tfrepro.run(script, "--setenv", "MY_TOKEN=opensesame")
     result = tfrepro.bundle()
     assert result.code == 4
-    assert "held secrets, and are left out: MY_TOKEN" in result.text
+    assert "MY_TOKEN" in verification(result).detail
     assert os.environ["MY_TOKEN"] == "opensesame"
 
 
@@ -166,8 +195,8 @@ def test_a_flaky_failure_gets_more_attempts(tfrepro, cli, tmp_path, monkeypatch)
     tfrepro.run(cli.write("flaky.py", source), "--repeat", "2", "--writable", counter)
     result = tfrepro.bundle("--writable", counter)
     assert result.code == 0, result.text
-    assert "Rate: 1 of 2" in result.files["issue.md"]
-    assert "in 1 of 2 attempts" in result.text
+    assert sorted(outcomes(tmp_path / "b", "case")) == [Outcome.ERROR, Outcome.OK]
+    assert outcomes(tmp_path / "b", "verification") == [Outcome.OK, Outcome.ERROR]
 
 
 def test_nothing_private_is_left_in_any_file_or_name(tfrepro, cli, tmp_path, monkeypatch):
@@ -220,13 +249,14 @@ def test_a_regression_is_verified_in_both_environments(tfrepro, cli, tmp_path):
     assert result.code == 0, result.text
     form = fields(result.files["issue.md"])
     assert form["Issue type"] == "Performance"
-    assert re.search(r"Step time rose from \S+ s in the old environment to \S+ s", result.files["issue.md"])
+    assert stored.choose(tmp_path / "out", None).trouble.measure is Measure.STEP
     assert {"requirements-old.txt", "attempts/verification-old-3/log.txt"} <= result.files.keys()
 
     (tmp_path / "old/bin/python").unlink()
-    gone = tfrepro.call("bundle", "out")
-    assert gone.code == 3
-    assert "was not run: the interpreter of" in gone.text
+    gone = api.bundle("out")
+    assert (gone.exit_code, gone.verification.status, gone.records) == (3, Rerun.NOT_RUN, ())
+    old = store.read_json(tmp_path / "b/attempts/old-1/record.json", Record)
+    assert old.case.environment.label in gone.verification.detail
 
 
 def test_the_issue_fits_and_holds_only_this_workloads_answers(tfrepro, cli, tmp_path):
@@ -248,8 +278,8 @@ def test_the_issue_fits_and_holds_only_this_workloads_answers(tfrepro, cli, tmp_
     assert result.code == 3
     assert len(issue.encode()) <= 65_536
     assert re.findall(r"It is (\w+)", issue) == ["ours"]
-    assert result.text.count("Without the result of shrink") == 2
-    assert "too long to show" in issue
+    assert [command for command, _ in stored.choose(tmp_path / "out", None).mismatched] == ["shrink"] * 2
+    assert "# padding" not in issue
     assert "````shell\nValueError: ```\n" in issue
 
 
@@ -267,7 +297,7 @@ def test_nothing_is_overwritten_and_a_changed_environment_is_refused(tfrepro, cl
     edit_records(tmp_path / "out", older)
     results = [tfrepro.call("bundle", "out") for _ in range(2)]
     assert [result.code for result in results] == [3, 3]
-    assert "has changed from 3.7.1" in results[0].text
+    assert "3.7.1" in results[0].text
     assert sorted(path.name for path in (tmp_path / "out").glob("*.zip")) == [
         "bundle-s-2.zip",
         "bundle-s.zip",
@@ -305,7 +335,7 @@ def test_a_signature_does_not_carry_a_secret_out(tfrepro, cli):
     result = tfrepro.bundle()
     assert result.code == 0, result.text
     assert [name for name, text in result.files.items() if "Qx7" in text or "Vw8" in text] == []
-    assert "Rate: 1 of 1" in result.files["issue.md"]
+    assert "| 1 of 1 " in behaviour(result)  # the clean signature still matches the attempt
     assert "answers/1-bisect.json" in result.files
 
 
@@ -316,8 +346,8 @@ def test_a_module_from_outside_the_project_is_not_verified(tfrepro, cli, tmp_pat
     tfrepro.run(cli.write("s.py", "import helper\n1 / 0"), "--setenv", f"PYTHONPATH={library}")
     result = tfrepro.bundle()
     assert result.code != 0
-    assert "Not verified" in result.text
-    assert "helper" in result.files["verification.json"]
+    assert verification(result).status is not Rerun.SAME
+    assert "helper" in verification(result).detail
 
 
 def test_absolute_paths_and_local_packages_are_named_and_not_pinned(tfrepro, cli, tmp_path):
@@ -333,8 +363,9 @@ def test_absolute_paths_and_local_packages_are_named_and_not_pinned(tfrepro, cli
     source = f"import acmelib, fromconda\nopen({str(data)!r}), '/', '/dev/null', '/gpu:0', 1 / 0"
     tfrepro.run(cli.write("s.py", source), "--", f"--more={more}", env=("./env",))
     result = tfrepro.bundle()
-    assert re.search(r"not in the bundle: \S+/data.txt, \S+/more.txt\.$", result.text, re.MULTILINE)
-    assert "nor in the bundle: acmelib, tensorflow." in result.files["issue.md"]
+    caveats = Bundle(tmp_path / "out", stored.choose(tmp_path / "out", None)).export.caveats
+    assert re.findall(r"(?<= )/\S*[^\s,.]", " ".join(caveats)) == [str(data), str(more)]
+    assert "acmelib, tensorflow" in behaviour(result)
     assert fields(result.files["issue.md"])["Source"].startswith("source")
     assert not [name for name, text in result.files.items() if "acmelib==" in text]
     assert "fromconda==0.1" in result.files["repro.py"]
@@ -343,7 +374,8 @@ def test_absolute_paths_and_local_packages_are_named_and_not_pinned(tfrepro, cli
 def test_a_forked_attempt_is_not_called_fresh(tfrepro, cli, tmp_path):
     tfrepro.run(cli.write("s.py", "1 / 0"))
     edit_records(tmp_path / "out", lambda record: replace(record, start=Start.FORK))
-    assert "an attempt is a fork of" in tfrepro.bundle("--no-verify").files["issue.md"]
+    basis = report_of(stored.choose(tmp_path / "out", None)).basis()
+    assert [start for start in Start if start in basis] == [Start.FORK]
 
 
 @pytest.mark.parametrize(
@@ -373,9 +405,7 @@ def test_a_library_path_without_which_nothing_starts_is_given_and_stated(tfrepro
     tfrepro.run(cli.write("s.py", "import tensorflow\nraise ValueError('the bug')"))
     result = tfrepro.bundle()
     assert result.code == 0, result.text
-    assert (
-        "it was given LD_LIBRARY_PATH=/nowhere/lib" in json.loads(result.files["verification.json"])["detail"]
-    )
+    assert "LD_LIBRARY_PATH=/nowhere/lib" in verification(result).detail
 
 
 def test_settings_in_the_home_folder_are_not_there_while_verifying(tfrepro, cli, tmp_path, monkeypatch):
@@ -399,4 +429,5 @@ def test_a_bundle_takes_whatever_text_an_attempt_left(tfrepro, cli, tmp_path):
     (attempt / "profile.pb").write_bytes(b"\0")
     result = tfrepro.bundle("--no-verify")
     assert result.files["attempts/case-1/values.json"] == '{"password": "<redacted>"}'
-    assert "are left out: profile.pb." in result.text
+    assert "attempts/case-1/profile.pb" not in result.files
+    assert "profile.pb" in behaviour(result)

@@ -10,6 +10,7 @@ import pytest
 from support.attempts import case_of
 from tfrepro import catalog
 from tfrepro.model import (
+    REDACTED,
     Backend,
     Build,
     Device,
@@ -90,6 +91,12 @@ def test_the_header_pins_what_the_script_uses_and_machine_settings_stay_behind(t
     assert export.startup == {"MALLOC_ARENA_MAX": "1"}
 
 
+def test_a_variable_that_held_a_secret_is_named_and_not_set():
+    export = script.export(record_of(case_of(variables={"MY_TOKEN": REDACTED})), Sources(""))
+    assert "MY_TOKEN" not in export.files["repro.py"]
+    assert len([caveat for caveat in export.caveats if "MY_TOKEN" in caveat]) == 1
+
+
 @pytest.mark.parametrize(("outcome", "answer"), [(Outcome.TIMEOUT, "Yes"), (Outcome.OK, "No")])
 def test_nightly_is_claimed_only_if_a_nightly_showed_the_failure(outcome, answer):
     record = record_of(case_of(device=GPU, packages={"tensorflow": "2.22.0"}))
@@ -99,8 +106,8 @@ def test_nightly_is_claimed_only_if_a_nightly_showed_the_failure(outcome, answer
     export = script.export(record, Sources(""))
     text = issue.render(subject, export, Verification(Rerun.NOT_RUN, "no GPU"), {})
     assert f"Nightly?\n\n{answer}\n" in text
-    assert "built for CUDA 12.5, driver 550.1" in text
-    assert "A100, 40,960 MiB" in text
+    for value in ("CUDA 12.5", "550.1", "A100", "40,960"):
+        assert value in text
 
 
 @pytest.mark.parametrize("prints_memory", [True, False])

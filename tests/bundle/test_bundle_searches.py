@@ -7,7 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfrepro import store
-from tfrepro.model import Answer, Measure, Record
+from tfrepro.investigations import stored
+from tfrepro.model import Answer, Measure, Record, Start
+from tfrepro.reports.text import markdown
 
 HERE = ("--env", sys.executable, "--device", "cpu")
 
@@ -34,8 +36,11 @@ def test_a_shrink_gives_its_smallest_fresh_trial(tfrepro, cli):
     result = tfrepro.bundle()
     assert result.code == 0, result.text
     assert "size=3," in result.files["repro.py"]
-    assert "smallest: size=3" in result.files["issue.md"]
-    assert "an attempt is a fresh process" in result.files["issue.md"]
+    answer = store.read_json(Path("b/answers/1-shrink.json"), Answer)
+    assert answer.conclusion.params == {"size": 3}
+    assert markdown(answer.headline) in result.files["issue.md"]
+    witness = store.read_json(Path("b/attempts/case-1/record.json"), Record)
+    assert (witness.start, witness.case.workload.params["size"]) == (Start.FRESH, 3)
 
 
 def test_an_answer_needs_the_same_failure_and_packages(tfrepro, cli, monkeypatch):
@@ -47,10 +52,13 @@ def test_an_answer_needs_the_same_failure_and_packages(tfrepro, cli, monkeypatch
         monkeypatch.setenv("WHY", why)
         where = ("--env", python, "--device", "cpu", "--out", "out")
         assert tfrepro.call("shrink", repro, *where, "--budget", "1e-9").code == 4
-    text = tfrepro.bundle("--no-verify").text
-    assert text.count("With the result of shrink") == 1
-    assert "shrink: it was found with other versions" in text
-    assert "shrink: it did not follow this failure" in text
+    result = tfrepro.bundle("--no-verify")
+    assert [name for name in result.files if name.startswith("answers/")] == ["answers/1-shrink.json"]
+    chosen = stored.choose(Path("out"), None)
+    assert [answer.trouble.signature.message for answer in chosen.answers] == ["the bug"]
+    reasons = {why for _, why in chosen.mismatched}
+    assert len(reasons) == 2  # one for the packages, and one for the failure
+    assert [why for why in reasons if why not in result.text] == []
 
 
 def test_a_bisected_slowdown_is_the_first_bad_release_against_the_last_good(tfrepro, cli):
@@ -67,7 +75,8 @@ def test_a_bisected_slowdown_is_the_first_bad_release_against_the_last_good(tfre
     answer = Answer("bisect", "s", key, "cpu", followed, True, "2", facts=facts)
     store.write_json(Path("out/answer.json"), replace(answer, measure=Measure.STEP, reference="v1"))
     result = tfrepro.bundle("--no-verify")
-    assert "Step time rose from 10.0 s" in result.files["issue.md"], result.text
+    ratio = stored.choose(Path("out"), None).trouble.ratio
+    assert (ratio.measure, round(ratio.old), round(ratio.new)) == (Measure.STEP, 10, 100)
     assert "widget==2" in result.files["requirements.txt"]
     assert "widget==1" in result.files["requirements-old.txt"]
     assert "answers/1-bisect.json" in result.files
@@ -80,4 +89,4 @@ def test_compare_leaves_a_checks_comparison_alone(tfrepro, cli):
     cli.write("out/comparison.md", "the check's")
     result = tfrepro.call("compare", "out", "out", "--out", "out")
     assert (result.code, Path("out/comparison.md").read_text()) == (2, "the check's")
-    assert "holds a check" in result.text
+    assert tfrepro.call("compare", "out", "out", "--out", "elsewhere").code != 2
