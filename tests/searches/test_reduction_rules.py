@@ -74,7 +74,8 @@ def test_a_leak_is_not_made_by_dropping_a_release_or_a_bound():
 
 class Best:
     def __init__(self, source, holds):
-        self.draft, self.holds = Draft({}, {}).with_trees(trees(source)), holds
+        self.draft = Draft({}, {}).with_trees(trees(source))
+        self.holds = holds
 
     def offer(self, candidate, **_):
         if holds := self.holds(candidate.files["s.py"]):
@@ -83,7 +84,8 @@ class Best:
 
 
 def after(step, source, holds=lambda text: True):
-    step(best := Best(source, holds))
+    best = Best(source, holds)
+    step(best)
     return best.draft.files["s.py"]
 
 
@@ -112,3 +114,19 @@ def test_a_function_is_inlined_only_where_no_name_clashes():
 
 def test_a_variable_that_is_read_once_goes_into_its_reader():
     assert after(passes.variables, "x = a\nx = f(x)\ng(x, x)") == "x = f(a)\ng(x, x)\n"
+
+
+def merged(**modules):
+    """Return the script once its modules have been merged into it, if they can be."""
+    files = {"s.py": "".join(f"import {name}\n{name}.run()\n" for name in modules)}
+    files |= {f"{name}.py": text for name, text in modules.items()}
+    best = Best("", lambda text: True)
+    best.draft = Draft(files, {f"{name}.py": f"{name}.py" for name in modules})
+    passes.modules(best)
+    return best.draft.files["s.py"]
+
+
+def test_modules_are_merged_only_where_no_name_clashes():
+    assert merged(a="import os\nrun = os.getcwd") == "import os\nrun = os.getcwd\nrun()\n"
+    modules = {name: f"run = {name!r}.upper" for name in "ab"}
+    assert merged(**modules) == "import a\na.run()\nimport b\nb.run()\n"

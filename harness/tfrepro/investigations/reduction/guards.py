@@ -1,7 +1,8 @@
 """Refuse, without running it, a candidate that would have a bug of its own making.
 
-Each rule takes a print of some part of the code, with all that decides its values. A candidate may lose such
-a part, but not change it. Names are followed as they are written, so a rule can be too careful.
+Most rules take a fingerprint of some part of the code: its text, with that of all that decides its values. A
+candidate may lose such a part, but not change it. Names are followed as they are written, so a rule can be
+too careful.
 """
 
 import ast
@@ -14,15 +15,8 @@ from enum import Enum
 from pyflakes import checker, messages
 
 from tfrepro.investigations.reduction import syntax
+from tfrepro.investigations.reduction.dataflow import DataFlow
 from tfrepro.investigations.reduction.syntax import Function, Loop, Trees
-
-# The calls that may make a file or take one away.
-_CHANGES_FILES = re.compile(
-    r"open|G?File|save\w*|export\w*|write_(file|text|bytes|graph)|to_(csv|json|parquet|pickle|hdf|excel)|tofile"
-    r"|extractall|\w*Writer|create_file_writer|\w*Checkpoint(Manager)?|TensorBoard|CSVLogger|BackupAndRestore"
-    r"|remove(dirs)?|unlink|rm(tree|dir)|rename|replace|move|copy(2|file|tree)|chdir"
-    r"|system|[pP]open|run|call|check_(call|output)|_shell"
-)
 
 
 class Hazard(Enum):
@@ -32,256 +26,275 @@ class Hazard(Enum):
     MEMORY = "memory"
 
 
-_RELEASES = {
+SEEDING = ("seed", "set_seed", "set_random_seed", "default_rng", "RandomState", "Random")
+A_FILE = "a file"
+
+# The calls that may make a file or take one away.
+_CHANGES_FILES = re.compile(
+    r"open|G?File|save\w*|export\w*|write_(file|text|bytes|graph)|to_(csv|json|parquet|pickle|hdf|excel)|tofile"
+    r"|extractall|\w*Writer|create_file_writer|\w*Checkpoint(Manager)?|TensorBoard|CSVLogger|BackupAndRestore"
+    r"|remove(dirs)?|unlink|rm(tree|dir)|rename|replace|move|copy(2|file|tree)|chdir"
+    r"|system|[pP]open|run|call|check_(call|output)|_shell"
+)
+# The methods that end a wait or free memory, and the keywords that limit either.
+_SAFEGUARD_METHODS = {
     Hazard.HANG: re.compile(
         r"set|put\w*|release|notify\w*|start|close|shutdown|task_done|enqueue\w*|send\w*|cancel"
     ),
     Hazard.MEMORY: re.compile(r"clear\w*|pop\w*|remove|discard|collect|close|reset\w*|cache_clear"),
 }
-_BOUNDS = ("timeout", "maxlen", "maxsize")
-SEEDING = ("seed", "set_seed", "set_random_seed", "default_rng", "RandomState", "Random")
-A_FILE = "a file"
+_SAFEGUARD_KEYWORDS = ("timeout", "maxlen", "maxsize")
+_INTEGER = re.compile(r"(?<![\w.])\d+(?![\w.])")
 
-Print = tuple[str, frozenset[str]]
-Key = tuple[ast.AST | None, str]  # the function that a name is local to, if any, and the name
+Fingerprint = tuple[str, frozenset[str]]  # a part of the code, and the statements that decide its values
+Safeguard = tuple[str, str]  # what it acts on, and the method, the keyword or "del"
 
 
-def is_kept(node: ast.stmt, waits: Hazard | None) -> bool:
-    """Whether a statement that never ran still belongs to a hang: it is what should have ended the wait."""
-    releases = isinstance(node, ast.Expr) and _RELEASES[Hazard.HANG].fullmatch(syntax.callee(node.value))
-    return isinstance(node, ast.Break) or (
-        waits is Hazard.HANG and bool(releases or isinstance(node, ast.Return))
-    )
+def is_way_out(statement: ast.stmt, hazard: Hazard | None) -> bool:
+    """Whether a statement would have ended a loop or a wait, and so must stay even if it never ran."""
+    if isinstance(statement, ast.Break):
+        return True
+    if hazard is not Hazard.HANG:
+        return False
+    if isinstance(statement, ast.Expr):
+        return bool(_SAFEGUARD_METHODS[hazard].fullmatch(syntax.callee(statement.value)))
+    return isinstance(statement, ast.Return)
 
 
 class Guard:
     """Holds candidates against a source that has the trouble.
 
-    `waits` is "hang" or "memory" for such a trouble. `verdict` is the user's own check, if that fails.
-    `missing` is the attribute or key that an error says is not there, or A_FILE if it is about one.
+    `failing_check` is the user's own `assert` or `raise`, if that is what fails. `missing` is the attribute
+    or key that an error says is not there, or A_FILE if it is about a file.
     """
 
     def __init__(
-        self, trees: Trees, waits: Hazard | None = None, verdict: ast.stmt | None = None, missing: str = ""
+        self,
+        trees: Trees,
+        hazard: Hazard | None = None,
+        failing_check: ast.stmt | None = None,
+        missing: str = "",
     ) -> None:
+        self._original = _Code(trees)
+        self._hazard = hazard
+        self._failing_check = failing_check
         self._missing = missing
-        self._waits, self._verdict = waits, verdict and _print(verdict, masked=True)
-        self._own = _Code(trees)
 
     def allows(self, trees: Trees) -> bool:
-        own, new = self._own, _Code(trees)
+        original = self._original
+        candidate = _Code(trees)
         return (
-            new.undefined <= own.undefined
-            and new.signals <= own.signals
-            and new.loops(self._waits is Hazard.HANG) <= own.loops(self._waits is Hazard.HANG)
-            and new.breaks(own)
-            and new.unseeded <= own.unseeded
-            and (self._missing != A_FILE or new.file_changes == own.file_changes)
-            and (not self._missing or new.providers(self._missing) >= own.providers(self._missing))
-            and (not self._verdict or new.checks(self._verdict) == own.checks(self._verdict))
-            and (not self._waits or self._releases(new))
+            candidate.undefined_names <= original.undefined_names
+            and candidate.signals <= original.signals
+            and candidate.unseeded_generators <= original.unseeded_generators
+            and self._loops_still_end(candidate)
+            and self._keeps_providers(candidate)
+            and self._keeps_failing_check(candidate)
+            and self._keeps_safeguards(candidate)
         )
 
-    def _releases(self, new: "_Code") -> bool:
+    def _loops_still_end(self, candidate: "_Code") -> bool:
+        original = self._original
+        exact = self._hazard is Hazard.HANG
+        if not candidate.loops(exact) <= original.loops(exact):
+            return False
+        # A `for` loop that had a `break` may run over something endless.
+        need_a_break = original.for_loops(with_break=True) - original.for_loops(with_break=False)
+        return need_a_break.isdisjoint(candidate.for_loops(with_break=False))
+
+    def _keeps_providers(self, candidate: "_Code") -> bool:
+        """Whether all that could provide the missing thing is still there."""
+        if not self._missing:
+            return True
+        if self._missing == A_FILE and candidate.file_changes != self._original.file_changes:
+            return False
+        return candidate.providers(self._missing) >= self._original.providers(self._missing)
+
+    def _keeps_failing_check(self, candidate: "_Code") -> bool:
+        """Whether the user's check still tests the same thing. Any breakage at all fails an assertion."""
+        if self._failing_check is None:
+            return True
+        return candidate.checks_like(self._failing_check) == self._original.checks_like(self._failing_check)
+
+    def _keeps_safeguards(self, candidate: "_Code") -> bool:
         """Whether all that frees memory or ends a wait is still there, unless what it acts on has gone."""
-        assert self._waits
-        kept = new.releases(self._waits)
-        gone = self._own.releases(self._waits) - kept
-        return not any(subject in new.subjects for subject, _ in gone)
+        if self._hazard is None:
+            return True
+        lost = self._original.safeguards(self._hazard) - candidate.safeguards(self._hazard)
+        return not any(subject in candidate.subjects for subject, _ in lost)
 
 
 class _Code:
+    """What the rules compare of one version of the source."""
+
     def __init__(self, trees: Trees) -> None:
         self._trees = list(trees.values())
-        self._nodes, self._above = list(syntax.walk(self._trees)), syntax.parents(self._trees)
-        self._calls = [node for node in self._nodes if isinstance(node, ast.Call)]
-        self._locals: dict[ast.AST, set[str]] = {}
+        self._flow = DataFlow(trees)
 
     @functools.cached_property
-    def undefined(self) -> set[str]:
-        kinds = (messages.UndefinedName, messages.UndefinedLocal)
-        found = (message for tree in self._trees for message in checker.Checker(tree).messages)
-        return {message.message_args[0] for message in found if isinstance(message, kinds)}
+    def undefined_names(self) -> set[str]:
+        found = set()
+        for tree in self._trees:
+            for message in checker.Checker(tree).messages:
+                if isinstance(message, messages.UndefinedName | messages.UndefinedLocal):
+                    found.add(message.message_args[0])
+        return found
 
     @functools.cached_property
-    def unseeded(self) -> int:
+    def unseeded_generators(self) -> int:
         """How many generators are given no seed, which would make a script behave differently each time."""
-        return sum(syntax.callee(c) in SEEDING and not (c.args or c.keywords) for c in self._calls)
+        seeding = [call for call in self._flow.calls if syntax.callee(call) in SEEDING]
+        return len([call for call in seeding if not call.args and not call.keywords])
 
     @functools.cached_property
-    def file_changes(self) -> set[Print]:
-        """The calls that may make or remove a file, with the first things that they are told."""
+    def file_changes(self) -> set[Fingerprint]:
+        """The calls that may make or remove a file, with their first two arguments and their keywords."""
         found = set()
-        for call in self._calls:
-            name = syntax.callee(call)
-            if _CHANGES_FILES.fullmatch(name) and not _only_reads(call):
-                told = [call.func, *call.args[:2], *(keyword.value for keyword in call.keywords)]
-                found.add((", ".join(map(ast.unparse, told)), self._deciding(told[1:])))
+        for call in self._flow.calls:
+            if _CHANGES_FILES.fullmatch(syntax.callee(call)) and not _only_reads(call):
+                arguments = call.args[:2] + [keyword.value for keyword in call.keywords]
+                text = ", ".join(map(ast.unparse, [call.func, *arguments]))
+                found.add((text, _texts(self._flow.deciding(arguments))))
         return found
 
     @functools.cached_property
-    def signals(self) -> set[Print]:
+    def signals(self) -> set[Fingerprint]:
         """The calls that send a signal. With a smaller number as its target, one would hit other programs."""
-        calls = [call for call in self._calls if syntax.callee(call) in ("kill", "killpg")]
-        return {(ast.unparse(call), self._deciding(call.args)) for call in calls}
+        found = set()
+        for call in self._flow.calls:
+            if syntax.callee(call) in ("kill", "killpg"):
+                found.add((ast.unparse(call), _texts(self._flow.deciding(call.args))))
+        return found
 
-    def providers(self, missing: str) -> int:
+    def providers(self, name: str) -> int:
         """Count what could provide the attribute or key of this name."""
-        used = syntax.used(self._trees)
-        return sum(
-            missing in (getattr(node, "name", None), getattr(node, "value", None), getattr(node, "arg", None))
-            or (getattr(node, "attr", None) == missing and not isinstance(node.ctx, ast.Load))  # type: ignore[attr-defined]
-            for node in self._nodes
-            if not self._is_dead(node, used)
-        )
+        return len([node for node in self._flow.nodes if _provides(node, name) and not self._is_dead(node)])
 
-    def _is_dead(self, node: ast.AST, used: set[str]) -> bool:
-        """Whether it lies in a function or class that nothing uses."""
-        outer = (f for f in syntax.ancestors(node, self._above) if isinstance(self._above.get(f), ast.Module))
-        return any(isinstance(f, Function | ast.ClassDef) and f.name not in used for f in outer)
+    def loops(self, exact: bool) -> set[Fingerprint]:
+        """Return the loops that end on a condition, each with its ways out and what decides them.
 
-    def loops(self, deep: bool) -> set[Print]:
-        """The loops that end on a condition, with their ways out. `deep` adds all that decides those."""
+        Unless `exact`, only what stands inside the loop counts, and its integers may change.
+        """
         found = set()
-        for loop in (node for node in self._nodes if isinstance(node, Loop)):
-            inside = list(syntax.walk(loop.body))
-            ends = ast.Break | ast.Return | ast.Raise if isinstance(loop, ast.While) else ast.Break
-            exits = [node for node in inside if isinstance(node, ends)]
-            if exits or isinstance(loop, ast.While):
-                tests = [test for node in exits for test in self._controls(node) if test in inside]
-                heads = [part for node in (loop, *tests) for part in syntax.head(node)]
-                within = None if deep else set(inside)
-                found.add((" ".join(type(node).__name__ for node in exits), self._deciding(heads, within)))
-        return found
-
-    def breaks(self, before: "_Code") -> bool:
-        """Whether each `for` loop that had a `break` still has one. It may run over something endless."""
-        guarded = before._for_loops(breaking=True) - before._for_loops(breaking=False)
-        return not guarded & self._for_loops(breaking=False)
-
-    def _for_loops(self, breaking: bool) -> set[str]:
-        loops = (node for node in self._nodes if isinstance(node, ast.For))
-        chosen = (n for n in loops if any(isinstance(each, ast.Break) for each in ast.walk(n)) == breaking)
-        return {ast.unparse(loop.target) for loop in chosen}
-
-    def checks(self, statement: str) -> set[frozenset[str]]:
-        """A check of the user's, with all that decides whether it fails. Any breakage fails an assertion."""
-        found = set()
-        for node in self._nodes:
-            if isinstance(node, ast.Assert | ast.Raise | ast.Expr) and _print(node, masked=True) == statement:
-                around = list(self._controls(node))
-                texts = self._deciding([node, *around], masked=isinstance(node, ast.Raise), free=around)
-                found.add(texts)
-        return found
-
-    def releases(self, waits: Hazard) -> collections.Counter[tuple[str, str]]:
-        """What frees memory or ends a wait, each with what it acts on. In an unused function it does not."""
-        found: collections.Counter[tuple[str, str]] = collections.Counter()
-        used = syntax.used(self._trees)
-        for node in self._nodes:
-            if isinstance(node, ast.Call | ast.Delete) and self._is_dead(node, used):
+        for loop in self._flow.nodes:
+            if not isinstance(loop, Loop):
                 continue
-            if isinstance(node, ast.Delete):
-                found.update((name.id, "del") for name in map(syntax.root, node.targets) if name)
-            elif isinstance(node, ast.Call):
-                if (name := syntax.root(node)) and _RELEASES[waits].fullmatch(syntax.callee(node)):
-                    found[name.id, syntax.callee(node)] += isinstance(node.func, ast.Attribute)
-                found.update((ast.unparse(node.func), k.arg) for k in node.keywords if k.arg in _BOUNDS)
+            inside = list(syntax.walk(loop.body))
+            if isinstance(loop, ast.While):
+                exits = [node for node in inside if isinstance(node, ast.Break | ast.Return | ast.Raise)]
+            else:
+                exits = [node for node in inside if isinstance(node, ast.Break)]
+                if not exits:  # it ends with its items
+                    continue
+            tests = syntax.head(loop) + self._tests_around(exits, set(inside))
+            if exact:
+                texts = _texts(self._flow.deciding(tests))
+            else:
+                texts = _texts(self._flow.deciding(tests, within=set(inside)), mask_integers=True)
+            found.add((" ".join(type(node).__name__ for node in exits), texts))
+        return found
+
+    def _tests_around(self, statements: Iterable[ast.AST], within: set[ast.AST]) -> list[ast.AST]:
+        """Return the heads of the `if` statements and loops that stand around these, and are `within`."""
+        found = []
+        for statement in statements:
+            for condition in self._flow.conditions(statement):
+                if condition in within:
+                    found += syntax.head(condition)
+        return found
+
+    def for_loops(self, *, with_break: bool) -> set[str]:
+        """Return the targets of the `for` loops that have a `break`, or of those that have none."""
+        found = set()
+        for node in self._flow.nodes:
+            if isinstance(node, ast.For):
+                has_break = any(isinstance(each, ast.Break) for each in ast.walk(node))
+                if has_break == with_break:
+                    found.add(ast.unparse(node.target))
+        return found
+
+    def checks_like(self, check: ast.stmt) -> set[frozenset[str]]:
+        """Return all that decides whether a check fails, for each that reads like this one but for integers.
+
+        The integers of the `for` loops around it may change, and for a `raise` all of them may.
+        """
+        wanted = _text(check, mask_integers=True)
+        found = set()
+        for node in self._flow.nodes:
+            if not isinstance(node, ast.Assert | ast.Raise | ast.Expr):
+                continue
+            if _text(node, mask_integers=True) != wanted:
+                continue
+            conditions = self._flow.conditions(node)
+            deciding = self._flow.deciding([node, *conditions])
+            loops = {condition for condition in conditions if isinstance(condition, ast.For)}
+            others = _texts(deciding - loops, mask_integers=isinstance(node, ast.Raise))
+            found.add(others | _texts(loops, mask_integers=True))
+        return found
+
+    def safeguards(self, hazard: Hazard) -> collections.Counter[Safeguard]:
+        """Count what frees memory or ends a wait. In an unused function it does not."""
+        found: collections.Counter[Safeguard] = collections.Counter()
+        for node in self._flow.nodes:
+            if isinstance(node, ast.Call | ast.Delete) and not self._is_dead(node):
+                found.update(_safeguards_in(node, hazard))
         return found
 
     @functools.cached_property
     def subjects(self) -> set[str]:
-        names = {node.id for node in self._nodes if isinstance(node, ast.Name)}
-        return names | {ast.unparse(call.func) for call in self._calls}
-
-    def _controls(self, node: ast.AST) -> Iterator[ast.stmt]:
-        for outer in syntax.ancestors(node, self._above):
-            if isinstance(outer, Function):
-                return
-            if isinstance(outer, ast.If | Loop):
-                yield outer
-
-    def _deciding(
-        self,
-        nodes: Iterable[ast.AST],
-        within: set[ast.AST] | None = None,
-        *,
-        masked: bool = False,
-        free: Iterable[ast.AST] = (),
-    ) -> frozenset[str]:
-        """Return these nodes as text, with all that gives their names a value, if it is `within`.
-
-        Whole numbers are left out if `masked`, and otherwise only in the `free` loops.
-        """
-        pending, seen = list(nodes), set()
-        while pending:
-            if (node := pending.pop()) not in seen:
-                seen.add(node)
-                for key in self._keys(syntax.head(node)):
-                    givers = [each for each in self._givers.get(key, ()) if within is None or each in within]
-                    pending += givers
-                    pending += [] if within else [test for giver in givers for test in self._controls(giver)]
-        loose = {node for node in free if isinstance(node, ast.For)}
-        return frozenset(_print(node, masked or within is not None or node in loose) for node in seen)
-
-    def _keys(self, nodes: Iterable[ast.AST]) -> Iterator[Key]:
-        for node in syntax.walk(nodes):
-            if isinstance(node, ast.Name):
-                yield self._key(node, node.id)
-            elif isinstance(node, ast.Attribute):
-                yield None, f".{node.attr}"
-
-    def _key(self, node: ast.AST, name: str) -> Key:
-        for outer in syntax.ancestors(node, self._above):
-            if isinstance(outer, Function):
-                if outer not in self._locals:
-                    shared = (n.names for n in ast.walk(outer) if isinstance(n, ast.Global | ast.Nonlocal))
-                    own = {*syntax.parameters(outer), *(n for each in outer.body for n in syntax.bound(each))}
-                    self._locals[outer] = own.difference(*shared)
-                if name in self._locals[outer]:
-                    return outer, name
-        return None, name
+        """All that a safeguard could act on: the names, and the functions that are called."""
+        names = {node.id for node in self._flow.nodes if isinstance(node, ast.Name)}
+        return names | {ast.unparse(call.func) for call in self._flow.calls}
 
     @functools.cached_property
-    def _givers(self) -> dict[Key, list[ast.AST]]:
-        """For each name, what assigns to it, calls its methods, or is passed or returned as it."""
-        found: dict[Key, list[ast.AST]] = collections.defaultdict(list)
-        imports = (node for node in self._nodes if isinstance(node, ast.Import | ast.ImportFrom))
-        libraries = {"self"}.union(*map(syntax.bound, imports))
-        for node in self._nodes:
-            if isinstance(node, Function):
-                results = [each for each in ast.walk(node) if isinstance(each, ast.Return | ast.Yield)]
-                found[self._key(node, node.name)] += results
-                found[None, f".{node.name}"] += results
-                name = getattr(self._above[node], "name", "") if node.name == "__init__" else node.name
-                calls = [call for call in self._calls if syntax.callee(call) == name]
-                for parameter in syntax.parameters(node):
-                    found[node, parameter] += [*calls, *node.args.defaults]
-            elif isinstance(node, ast.stmt) and not isinstance(node, ast.ClassDef):
-                for target in _targets(node):
-                    if isinstance(target, ast.Attribute):
-                        found[None, f".{target.attr}"].append(node)
-                    if (start := syntax.root(target)) and start.id not in libraries:
-                        found[self._key(start, start.id)].append(node)
-        return found
+    def _used_names(self) -> set[str]:
+        return syntax.used(self._trees)
+
+    def _is_dead(self, node: ast.AST) -> bool:
+        """Whether a node lies in a top-level function or class that nothing uses."""
+        parent_of = self._flow.parent_of
+        for outer in syntax.ancestors(node, parent_of):
+            if isinstance(outer, Function | ast.ClassDef) and isinstance(parent_of[outer], ast.Module):
+                return outer.name not in self._used_names
+        return False
 
 
-def _targets(node: ast.stmt) -> Iterator[ast.AST]:
-    """Yield what a statement may change."""
-    for part in syntax.walk(syntax.head(node)):
-        if isinstance(getattr(part, "ctx", None), ast.Store | ast.Del):
-            yield part
-    match node:
-        case ast.Expr(value=ast.Call(func=ast.Attribute(value=receiver))):
-            yield receiver
+def _provides(node: ast.AST, name: str) -> bool:
+    """Whether a node sets an attribute of this name, or has it as its own name, its string or its keyword."""
+    if isinstance(node, ast.Attribute):
+        return node.attr == name and not isinstance(node.ctx, ast.Load)
+    return any(getattr(node, field, None) == name for field in ("name", "value", "arg"))
 
 
-def _print(node: ast.AST, masked: bool) -> str:
+def _safeguards_in(node: ast.Call | ast.Delete, hazard: Hazard) -> Iterator[Safeguard]:
+    if isinstance(node, ast.Delete):
+        for target in node.targets:
+            if subject := syntax.root(target):
+                yield subject.id, "del"
+        return
+    subject = syntax.root(node)
+    if subject and isinstance(node.func, ast.Attribute):
+        method = node.func.attr
+        if _SAFEGUARD_METHODS[hazard].fullmatch(method):
+            yield subject.id, method
+    for keyword in node.keywords:
+        if keyword.arg in _SAFEGUARD_KEYWORDS:
+            yield ast.unparse(node.func), keyword.arg
+
+
+def _texts(nodes: Iterable[ast.AST], *, mask_integers: bool = False) -> frozenset[str]:
+    return frozenset(_text(node, mask_integers=mask_integers) for node in nodes)
+
+
+def _text(node: ast.AST, *, mask_integers: bool) -> str:
+    """Return a node's type and source, without the statements inside it."""
     text = " ".join([type(node).__name__, *map(ast.unparse, syntax.head(node))])
-    return re.sub(r"(?<![\w.])\d+(?![\w.])", "N", text) if masked else text
+    return _INTEGER.sub("N", text) if mask_integers else text
 
 
 def _only_reads(call: ast.Call) -> bool:
-    modes = [*call.args[1:2], *(keyword.value for keyword in call.keywords if keyword.arg == "mode")]
-    plain = isinstance(call.func, ast.Name) and call.func.id == "open"
-    return plain and all(isinstance(mode, ast.Constant) and mode.value in ("r", "rb", "rt") for mode in modes)
+    """Whether it is the built-in `open`, for reading."""
+    if not (isinstance(call.func, ast.Name) and call.func.id == "open"):
+        return False
+    modes = call.args[1:2] + [keyword.value for keyword in call.keywords if keyword.arg == "mode"]
+    return all(isinstance(mode, ast.Constant) and mode.value in ("r", "rb", "rt") for mode in modes)

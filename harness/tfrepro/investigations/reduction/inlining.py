@@ -1,236 +1,200 @@
-"""Put the project's modules, and functions and variables that are used once, in the place of their use.
+"""Put functions and variables that are used once in the place of their use.
 
-Where names would clash, nothing is inlined.
+Where names would clash, nothing is inlined. A tree is changed in place, and only if something is inlined.
 """
 
 import ast
 import collections
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import PurePosixPath
+from collections.abc import Collection, Sequence
 
-from tfrepro.catalog.imports import is_main_guard
 from tfrepro.investigations.reduction import syntax
-from tfrepro.investigations.reduction.syntax import Function, Trees
+from tfrepro.investigations.reduction.syntax import Function
 
-SHORT, LONGEST_LINE = 32, 80
+MAX_VALUE_LENGTH = 32  # the characters of a variable's value
+MAX_LINE_LENGTH = 80  # and of the statement that it goes into
 
-
-def _dotted(name: str) -> str:
-    return name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-
-
-def absolute(tree: ast.Module, name: str) -> ast.Module:
-    """Make the relative imports of the module at this path absolute."""
-    package = PurePosixPath(name).parent.parts
-    for node in ast.walk(tree):
-        if isinstance(node, ast.ImportFrom) and 0 < node.level <= len(package):
-            inside = package[: len(package) - node.level + 1]
-            node.module, node.level = ".".join([*inside, *filter(None, [node.module])]), 0
-    return tree
+CallSite = ast.Expr | ast.Assign
+Assignment = tuple[str, str]  # a variable's name, and the source of its value
+_NEEDS_A_FUNCTION = ast.Return | ast.Yield | ast.YieldFrom | ast.Global | ast.Nonlocal
 
 
-def _loads(node: ast.AST) -> Iterator[str]:
-    """Yield each module that an import may load, packages first."""
-    if isinstance(node, ast.Import | ast.ImportFrom):
-        start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-        for parts in ((start + alias.name).split(".") for alias in node.names):
-            yield from (".".join(parts[:end]) for end in range(1, len(parts) + 1))
-
-
-def imported(trees: Trees, names: Mapping[str, str]) -> set[str]:
-    """Return the paths of the modules that some file imports."""
-    loaded = {module for node in syntax.walk(trees.values()) for module in _loads(node)}
-    return {path for path, name in names.items() if _dotted(name) in loaded}
-
-
-def modules(trees: Trees, names: Mapping[str, str]) -> Trees | None:
-    """Return the script with its modules in it and those left empty, or None if that cannot be done."""
-    main, flattener = next(iter(trees)), _Flattener({_dotted(names[p]): trees[p] for p in names})
-    body = flattener.flattened(trees[main].body)
-    if flattener.clash or not flattener.taken:
-        return None
-    unique = {
-        ast.dump(node) if isinstance(node, ast.Import | ast.ImportFrom) else node: node for node in body
-    }
-    emptied = {path: ast.Module([], []) for path in names if _dotted(names[path]) in flattener.taken}
-    return emptied | {main: ast.Module(sorted(unique.values(), key=lambda n: not syntax.is_future(n)), [])}
-
-
-class _Flattener:
-    def __init__(self, trees: Mapping[str, ast.Module]) -> None:
-        self.taken: set[str] = set()
-        self.clash = False
-        self._trees = trees
-        self._known = {name.rsplit(".", cut)[0] for name in trees for cut in range(name.count(".") + 1)}
-        self._owners: dict[str, object] = {}  # for each global name, its file or its import
-
-    def flattened(self, body: list[ast.stmt]) -> list[ast.stmt]:
-        result: list[ast.stmt] = []
-        aliases: dict[str, str] = {}  # the names by which this file knows the modules
-        for statement in body:
-            for module in [m for node in ast.walk(statement) for m in _loads(node)]:
-                if module in self._trees and module not in self.taken:
-                    self.taken.add(module)
-                    inner = self._trees[module].body
-                    result += self.flattened(
-                        [n for n in inner if not (isinstance(n, ast.If) and is_main_guard(n))]
-                    )
-            holder = ast.Module([statement], [])
-            syntax.rewrite(holder, lambda node: self._without_import(node, aliases))
-            syntax.Substitute(lambda node: self._member(node, aliases)).visit(holder)
-            for node in (node for node in holder.body if not isinstance(node, ast.Pass)):
-                for name in syntax.bound(node) - {"__all__"}:
-                    is_import = isinstance(node, ast.Import | ast.ImportFrom)
-                    owner = _origin(node, name) if is_import else id(body)
-                    self.clash |= self._owners.setdefault(name, owner) != owner
-                result.append(node)
-        return result
-
-    def _without_import(self, node: ast.stmt, aliases: dict[str, str]) -> list[ast.stmt]:
-        if isinstance(node, ast.Import):
-            for alias in (alias for alias in node.names if alias.name in self._known):
-                top = alias.name.partition(".")[0]
-                aliases[alias.asname or top] = alias.name if alias.asname else top
-            node.names = [alias for alias in node.names if alias.name not in self._known]
-            return [node] * bool(node.names)
-        if not (isinstance(node, ast.ImportFrom) and node.module in self._known):
-            return [node]
-        renamed: list[ast.stmt] = []
-        for alias in node.names:
-            if (whole := f"{node.module}.{alias.name}") in self._known:
-                aliases[alias.asname or alias.name] = whole
-            elif alias.asname:
-                renamed += ast.parse(f"{alias.asname} = {alias.name}").body
-        return renamed
-
-    def _member(self, node: ast.expr, aliases: Mapping[str, str]) -> ast.expr | None:
-        """Return `f` for `module.f`."""
-        if not isinstance(node, ast.Attribute):
-            return None
-        first, dot, rest = ast.unparse(node.value).partition(".")
-        module = f"{aliases.get(first)}{dot}{rest}"
-        is_member = module in self._known and f"{module}.{node.attr}" not in self._known
-        return ast.Name(node.attr, node.ctx) if is_member else None
-
-
-def _origin(node: ast.stmt, name: str) -> tuple[str, ...]:
-    assert isinstance(node, ast.Import | ast.ImportFrom)
-    aliased = (alias.name for alias in node.names if alias.asname == name)
-    return getattr(node, "module", ""), next(aliased, name)
-
-
-def functions(tree: ast.Module, elsewhere: set[str]) -> Iterator[str]:
-    """Yield the names of the functions that are used once."""
+def inline_a_function(tree: ast.Module, skip: Collection[str]) -> str | None:
+    """Inline the last function that is used once and can be inlined. Returns its name, or None."""
     uses = collections.Counter(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
-    for node in reversed(tree.body):
-        if isinstance(node, ast.FunctionDef) and uses[node.name] == 1 and node.name not in elsewhere:
-            yield node.name
+    functions = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
+    definitions = collections.Counter(function.name for function in functions)
+    for function in reversed(functions):
+        name = function.name
+        if uses[name] == 1 and definitions[name] == 1 and name not in skip and _inline(tree, function):
+            return name
+    return None
 
 
-def function(tree: ast.Module, name: str) -> bool:
-    """Inline a function whose call is a whole statement of the module's own, and return whether it was."""
-    own = next(node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == name)
-    simple = (node for node in tree.body if isinstance(node, ast.Expr | ast.Assign))
-    site = next(
-        (node for node in simple if getattr(getattr(node.value, "func", None), "id", "") == name), None
-    )
-    *body, last = own.body
-    result = last.value if isinstance(last, ast.Return) else None
-    body += [] if isinstance(last, ast.Return) else [last]
-    special = ast.Return | ast.Yield | ast.YieldFrom | ast.Global | ast.Nonlocal
-    outside = [node for node in body if not isinstance(node, Function | ast.ClassDef)]
-    if (
-        site is None
-        or own.decorator_list
-        or any(isinstance(n, special) for n in syntax.walk([*outside, *filter(None, [result])]))
-    ):
+def _inline(tree: ast.Module, function: ast.FunctionDef) -> bool:
+    """Inline a function whose call is a whole statement at the top level, and return whether it was."""
+    site = _call_site(tree, function.name)
+    body, returned = _body_and_returned(function)
+    if site is None or function.decorator_list or _needs_a_function(body, returned):
         return False
-    given = _arguments(own, site.value)
-    made = {name for node in body for name in syntax.bound(node)} | set(given or ())
-    if given is None or made & syntax.words(given.values()) or (at := _room(tree, own, site, made)) is None:
+    assert isinstance(site.value, ast.Call)
+    arguments = _arguments(function, site.value)
+    if arguments is None:
         return False
-    site.value = result or ast.Constant(None)
-    idle = isinstance(site, ast.Assign) and [ast.unparse(t) for t in site.targets] == [
-        ast.unparse(site.value)
-    ]
-    bindings = [ast.Assign([ast.Name(key, ast.Store())], value) for key, value in given.items()]
+    new_names = syntax.bound(*body) | set(arguments)
+    if new_names & syntax.words(arguments.values()):
+        return False
+    position = _position(tree, function, site, new_names)
+    if position is None:
+        return False
+
+    inlined: list[ast.stmt] = []
+    for name, value in arguments.items():
+        inlined.append(ast.Assign([ast.Name(name, ast.Store())], value))
+    inlined += body
+    site.value = returned or ast.Constant(None)
+    if isinstance(site, ast.Assign):
+        if not _assigns_to_itself(site):
+            inlined.append(site)
+    elif returned:
+        inlined.append(site)
     tree.body.remove(site)
-    tree.body[at:at] = [
-        *bindings,
-        *body,
-        *[site] * (not idle and bool(result or isinstance(site, ast.Assign))),
-    ]
-    tree.body.remove(own)
+    tree.body[position:position] = inlined
+    tree.body.remove(function)
     return True
 
 
-def _room(tree: ast.Module, function: ast.FunctionDef, site: ast.stmt, made: set[str]) -> int | None:
-    """Return where a function's body can stand: at its call, or before the script's own use of its names."""
-    others = [node for node in tree.body if node is not function]
-    definitions = [node for node in others if isinstance(node, syntax.Definition)]
-    if (made - syntax.bound(site)) & (_globals_read(definitions).union(*map(syntax.bound, definitions))):
+def _call_site(tree: ast.Module, name: str) -> CallSite | None:
+    """Return the top-level statement that is `name(...)` or `x = name(...)`."""
+    for node in tree.body:
+        if isinstance(node, CallSite) and isinstance(node.value, ast.Call):
+            called = node.value.func
+            if isinstance(called, ast.Name) and called.id == name:
+                return node
+    return None
+
+
+def _body_and_returned(function: ast.FunctionDef) -> tuple[list[ast.stmt], ast.expr | None]:
+    """Return a function's statements without a final `return`, and the value of that."""
+    last = function.body[-1]
+    if isinstance(last, ast.Return):
+        return function.body[:-1], last.value
+    return function.body, None
+
+
+def _needs_a_function(body: Sequence[ast.stmt], returned: ast.expr | None) -> bool:
+    """Whether this code has anything that cannot stand at the top level."""
+    own: list[ast.AST] = [node for node in body if not isinstance(node, Function | ast.ClassDef)]
+    if returned:
+        own.append(returned)
+    return any(isinstance(node, _NEEDS_A_FUNCTION) for node in syntax.walk(own))
+
+
+def _arguments(function: ast.FunctionDef, call: ast.Call) -> dict[str, ast.expr] | None:
+    """Return each parameter's value in a call, or None if they cannot be matched up.
+
+    A parameter that is given a variable of its own name is left out.
+    """
+    if any(isinstance(argument, ast.Starred) for argument in call.args):
         return None
-    here = tree.body.index(site)
-    earlier = [node for node in tree.body[:here] if node is not function]
-    first = next((node for node in earlier if syntax.bound(node) & made - syntax.bound(site)), None)
-    if first is None:
-        return here
-    passed = earlier[earlier.index(first) :]
-    needed = (syntax.used([function, site]) - made) | syntax.bound(site)
-    depends = any(syntax.bound(node) & needed or syntax.used([node]) & syntax.bound(site) for node in passed)
-    return None if depends else tree.body.index(first)
+    names = [parameter.arg for parameter in function.args.args]
+    values = dict(zip(reversed(names), reversed(function.args.defaults), strict=False))
+    values.update(zip(names, call.args, strict=False))
+    for keyword in call.keywords:
+        if keyword.arg is None:  # as in `f(**options)`
+            return None
+        values[keyword.arg] = keyword.value
+    if set(values) != set(syntax.parameters(function)):
+        return None
+    return {name: value for name, value in values.items() if not _reads(value, name)}
 
 
-def _only_reader(name: str, later: list[ast.stmt]) -> ast.stmt | None:
+def _position(tree: ast.Module, function: ast.FunctionDef, site: CallSite, new_names: set[str]) -> int | None:
+    """Return the index at which a function's body can stand, given the names that it will bind there.
+
+    That is at its call, or else before the script's own first use of one of those names.
+    """
+    assigned = syntax.bound(site)
+    clashing = new_names - assigned
+    definitions = [node for node in tree.body if isinstance(node, syntax.Definition) and node is not function]
+    if clashing & (_globals_read(definitions) | syntax.bound(*definitions)):
+        return None
+    call_index = tree.body.index(site)
+    earlier = [node for node in tree.body[:call_index] if node is not function]
+    for index, node in enumerate(earlier):
+        if syntax.bound(node) & clashing:
+            # The body would move up past these, which it can if neither depends on the other.
+            passed = earlier[index:]
+            needed = (syntax.used([function, site]) - new_names) | assigned
+            if syntax.bound(*passed) & needed or syntax.used(passed) & assigned:
+                return None
+            return tree.body.index(node)
+    return call_index
+
+
+def _assigns_to_itself(node: ast.Assign) -> bool:
+    return len(node.targets) == 1 and ast.unparse(node.targets[0]) == ast.unparse(node.value)
+
+
+def inline_a_variable(tree: ast.Module, skip: Collection[Assignment]) -> Assignment | None:
+    """Inline one variable that a later, simple statement of its block reads. Returns which, or None."""
+    scopes: list[ast.Module | Function] = [tree]
+    scopes += [node for node in ast.walk(tree) if isinstance(node, Function)]
+    for scope in scopes:
+        if inlined := _inline_a_variable_of(scope.body, skip):
+            return inlined
+    return None
+
+
+def _inline_a_variable_of(block: list[ast.stmt], skip: Collection[Assignment]) -> Assignment | None:
+    definitions = [node for node in block if isinstance(node, Function | ast.ClassDef)]
+    statements = [node for node in block if node not in definitions]
+    captured = _globals_read(definitions)
+    for index, node in enumerate(statements):
+        match node:
+            case ast.Assign(targets=[ast.Name(id=name)], value=value):
+                source = ast.unparse(value)
+                if (name, source) in skip or name in captured or len(source) > MAX_VALUE_LENGTH:
+                    continue
+                reader = _only_reader(name, statements[index + 1 :])
+                if reader and len(ast.unparse(reader)) + len(source) <= MAX_LINE_LENGTH:
+                    _replace_reads(reader, name, value)
+                    block.remove(node)
+                    return name, source
+    return None
+
+
+def _only_reader(name: str, later: Sequence[ast.stmt]) -> ast.stmt | None:
     """Return the simple statement that alone reads a variable, and only once, before it is set again."""
-    readers = []
-    for node in later:
-        readers += [node for each in ast.walk(node) if _reads(each, name)]
-        if isinstance(node, ast.Assign) and name in syntax.bound(node):
+    readers = []  # once for each read
+    for statement in later:
+        for node in ast.walk(statement):
+            if _reads(node, name):
+                readers.append(statement)
+        if isinstance(statement, ast.Assign) and name in syntax.bound(statement):
             break
-    return readers[0] if len(readers) == 1 and not hasattr(readers[0], "body") else None
+    if len(readers) == 1 and not hasattr(readers[0], "body"):
+        return readers[0]
+    return None
+
+
+def _replace_reads(statement: ast.stmt, name: str, value: ast.expr) -> None:
+    syntax.substitute(statement, lambda node: value if _reads(node, name) else None)
 
 
 def _reads(node: ast.AST, name: str) -> bool:
     return isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Load)
 
 
-def variable(tree: ast.Module, tried: set[tuple[str, str]]) -> tuple[str, str] | None:
-    """Inline one variable that a later, simple statement of its block reads. Returns its name and value."""
-    for scope in (tree, *(node for node in ast.walk(tree) if isinstance(node, Function))):
-        own = [node for node in scope.body if not isinstance(node, Function | ast.ClassDef)]
-        captured = _globals_read([node for node in scope.body if node not in own])
-        for at, node in enumerate(own):
-            match node:
-                case ast.Assign(targets=[ast.Name(id=name)], value=value):
-                    found = name, ast.unparse(value)
-                    reader = _only_reader(name, own[at + 1 :])
-                    if found in tried or name in captured or not reader:
-                        continue
-                    if len(found[1]) <= SHORT and len(ast.unparse(reader) + found[1]) <= LONGEST_LINE:
-                        reads = {n: value for n in ast.walk(reader) if _reads(n, name)}
-                        syntax.Substitute(reads.get).visit(reader)
-                        scope.body.remove(node)
-                        return found
-    return None
-
-
-def _globals_read(nodes: Sequence[ast.stmt]) -> set[str]:
+def _globals_read(definitions: Sequence[ast.stmt]) -> set[str]:
+    """Return the names that these definitions mention, other than those local to their functions."""
     found = set()
-    for node in nodes:
-        inner = [each for each in ast.walk(node) if isinstance(each, Function)]
-        local = {name for each in inner for name in syntax.parameters(each)}
-        local |= {name for each in inner for statement in each.body for name in syntax.bound(statement)}
-        found |= {each.id for each in ast.walk(node) if isinstance(each, ast.Name)} - local
+    for definition in definitions:
+        mentioned = set()
+        local = set()
+        for node in ast.walk(definition):
+            if isinstance(node, ast.Name):
+                mentioned.add(node.id)
+            elif isinstance(node, Function):
+                local |= syntax.local_names(node)
+        found |= mentioned - local
     return found
-
-
-def _arguments(function: ast.FunctionDef, call: ast.expr) -> dict[str, ast.expr] | None:
-    """Return the parameters that are given anything but a variable of their own name."""
-    assert isinstance(call, ast.Call)
-    names = [each.arg for each in function.args.args]
-    given = dict(zip(reversed(names), reversed(function.args.defaults), strict=False))
-    given |= dict(zip(names, call.args, strict=False)) | {str(k.arg): k.value for k in call.keywords}
-    if set(given) != set(syntax.parameters(function)) or any(isinstance(a, ast.Starred) for a in call.args):
-        return None
-    return {name: value for name, value in given.items() if getattr(value, "id", "") != name}

@@ -1,250 +1,190 @@
-"""The ways to make a source smaller. Each offers candidates, and goes on from those that are accepted.
-
-pysource-minimize does the search. It is steered away from candidates that would seldom hold or read badly.
-"""
+"""The ways to make a source smaller. Each offers candidates, and goes on from those that are accepted."""
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Protocol
 
-from pysource_minimize._minimize_structure import MinimizeStructure
-
-from tfrepro.investigations.reduction import inlining, syntax
-from tfrepro.investigations.reduction.draft import Draft
+from tfrepro.investigations.reduction import inlining, merging, minimizer, syntax
+from tfrepro.investigations.reduction.draft import Best
 from tfrepro.investigations.reduction.guards import SEEDING
-from tfrepro.investigations.reduction.syntax import Definition
+from tfrepro.investigations.reduction.syntax import Function, Trees
 
-# These numbers are no sizes, or are the very wait.
-_NOT_SIZES = ("axis", "seed", "verbose", "random_state", "timeout", "perm", "maxlen", "maxsize")
-_NOT_SIZED = (*SEEDING, "sleep", "wait", "round", "exit")
-
-
-class Best(Protocol):
-    @property
-    def draft(self) -> Draft: ...
-
-    def offer(self, candidate: Draft, *, same_work: bool = False, resized: bool = False) -> bool:
-        """Try a candidate, and make it the draft if it has the trouble.
-
-        `same_work` says that it was only rewritten, and `resized` that one number changed everywhere.
-        """
+# The numbers that these keywords and calls are given are no sizes, or are the very wait.
+_FIXED_KEYWORDS = ("axis", "seed", "verbose", "random_state", "timeout", "perm", "maxlen", "maxsize")
+_FIXED_CALLS = (*SEEDING, "sleep", "wait", "round", "exit")
 
 
 def unused(best: Best) -> None:
     """Remove at once all that is defined and never read."""
-    trees, before = best.draft.trees(), None
-    members = {m for node in syntax.walk(trees.values()) if isinstance(node, ast.ClassDef) for m in node.body}
+    trees = best.draft.trees()
+    members: set[ast.stmt] = set()  # of classes, which a library may read
+    for node in syntax.walk(trees.values()):
+        if isinstance(node, ast.ClassDef):
+            members.update(node.body)
 
-    def keep(node: ast.stmt) -> list[ast.stmt]:
-        plain = isinstance(node, ast.Assign) and all(isinstance(target, ast.Name) for target in node.targets)
-        calls = any(isinstance(each, ast.Call) for each in ast.walk(node))
-        spare = (plain and not calls) or isinstance(node, Definition)
-        return [] if spare and node not in members and _is_unread(node, names) else [node]
+    def unless_unused(node: ast.stmt) -> list[ast.stmt]:
+        if node not in members and _only_defines(node) and syntax.bound(node).isdisjoint(read):
+            return []
+        return [node]
 
-    while before != (names := syntax.used(trees.values()) | _imported_names(trees)):
-        before = names
+    read = _names_read(trees)
+    while True:  # each removal can leave more unread
         for tree in trees.values():
-            syntax.rewrite(tree, keep)
+            syntax.rewrite(tree, unless_unused)
+        still_read = _names_read(trees)
+        if still_read == read:
+            break
+        read = still_read
     best.offer(best.draft.with_trees(trees))
+
+
+def _names_read(trees: Trees) -> set[str]:
+    """Return the names that are read, also those that are imported under another."""
+    nodes = syntax.walk(trees.values())
+    renamed = {node.name for node in nodes if isinstance(node, ast.alias) and node.asname}
+    return syntax.used(trees.values()) | renamed
+
+
+def _only_defines(node: ast.stmt) -> bool:
+    """Whether a statement matters only through the names that it is seen to bind."""
+    if isinstance(node, ast.Assign):
+        return all(isinstance(target, ast.Name) for target in node.targets) and not syntax.has_call(node)
+    if isinstance(node, syntax.Import):
+        return "*" not in syntax.bound(node) and not syntax.is_future(node)
+    return isinstance(node, Function | ast.ClassDef) and not node.name.startswith("test")
 
 
 def statements(best: Best) -> None:
     for path in best.draft.files:
-        _Minimizer(best, path, expressions=False)
+        minimizer.minimize(best, path, expressions=False)
 
 
 def expressions(best: Best) -> None:
     for path in best.draft.files:
-        _Minimizer(best, path, expressions=True)
+        minimizer.minimize(best, path, expressions=True)
 
 
 def modules(best: Best) -> None:
-    if trees := inlining.modules(best.draft.trees(), best.draft.names):
+    """Merge the project's modules into the script."""
+    if trees := merging.merge(best.draft.trees(), best.draft.names):
         best.offer(best.draft.with_trees(trees), same_work=True)
 
 
 def functions(best: Best) -> None:
     """Inline the script's functions that are called once, all together or else one by one."""
     main = best.draft.main
-    for together in (True, False):
-        tree, tried = best.draft.trees()[main], set[str]()
-        while name := next((n for n in inlining.functions(tree, tried) if inlining.function(tree, n)), None):
-            tried.add(name)
-            if not together:
-                best.offer(best.draft.with_trees({main: tree}))
-                tree = best.draft.trees()[main]
-        if together and (not tried or best.offer(best.draft.with_trees({main: tree}))):
+    tree = best.draft.trees()[main]
+    tried: set[str] = set()
+    while name := inlining.inline_a_function(tree, skip=tried):
+        tried.add(name)
+    if not tried or best.offer(best.draft.with_trees({main: tree})):
+        return
+
+    tried.clear()
+    while True:
+        tree = best.draft.trees()[main]
+        name = inlining.inline_a_function(tree, skip=tried)
+        if name is None:
             return
+        tried.add(name)
+        best.offer(best.draft.with_trees({main: tree}))
 
 
 def variables(best: Best) -> None:
     """Put a short value in the place of the variable that holds it, if that is used once."""
-    tried = set[tuple[str, str]]()
+    tried: set[inlining.Assignment] = set()
     for path in best.draft.files:
-        while found := inlining.variable(tree := best.draft.trees()[path], tried):
-            tried.add(found)
+        while True:
+            tree = best.draft.trees()[path]
+            assignment = inlining.inline_a_variable(tree, skip=tried)
+            if assignment is None:
+                break
+            tried.add(assignment)
             best.offer(best.draft.with_trees({path: tree}))
 
 
 def chains(best: Best) -> None:
-    """Drop one call from a chain such as `data.shuffle(8).batch(4)`."""
-
-    def links(trees: syntax.Trees) -> Iterator[ast.Call]:
-        for node in syntax.walk(trees.values()):
-            match node:
-                case ast.Call(func=ast.Attribute(value=ast.Call() | ast.Name() as inner)) if (
-                    isinstance(inner, ast.Call) or inner.id not in libraries
-                ) and node not in alone:
-                    yield node
-
-    position = 0
+    """Drop one call at a time from chains such as `data.shuffle(8).batch(4)`."""
+    kept = 0  # how many calls, from the first on, have been found to be needed
     while True:
         trees = best.draft.trees()
-        nodes = list(syntax.walk(trees.values()))
-        libraries = {
-            name for n in nodes if isinstance(n, ast.Import | ast.ImportFrom) for name in syntax.bound(n)
-        }
-        alone = {node.value for node in nodes if isinstance(node, ast.Expr)}
-        if not (left := list(links(trees))[position:]):
+        links = _chain_links(trees)
+        if kept >= len(links):
             return
+        call, receiver = links[kept]
         for tree in trees.values():
-            syntax.Substitute({left[0]: left[0].func.value}.get).visit(tree)  # type: ignore[attr-defined, arg-type]
-        position += not best.offer(best.draft.with_trees(trees))
+            syntax.substitute(tree, {call: receiver}.get)
+        if not best.offer(best.draft.with_trees(trees)):
+            kept += 1
+
+
+def _chain_links(trees: Trees) -> list[tuple[ast.expr, ast.expr]]:
+    """Return each call of a method whose value is used, with the call or variable that it is made on."""
+    nodes = list(syntax.walk(trees.values()))
+    libraries = syntax.imported_names(nodes)
+    whole_statements = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    links: list[tuple[ast.expr, ast.expr]] = []
+    for node in nodes:
+        if node in whole_statements:
+            continue
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+            receiver = node.func.value
+            is_variable = isinstance(receiver, ast.Name) and receiver.id not in libraries
+            if is_variable or isinstance(receiver, ast.Call):
+                links.append((node, receiver))
+    return links
 
 
 def arguments(best: Best) -> None:
+    """Drop the command-line arguments."""
     if best.draft.args:
         best.offer(replace(best.draft, args=False))
 
 
 def numbers(best: Best) -> None:
     """Lower each size to 1 or a small power of two: first wherever it stands, since shapes must agree."""
-
-    def lower(value: int, chosen: Callable[[list[ast.Constant]], list[ast.Constant]], resized: bool) -> None:
-        start, options = best.draft, [1 << shift for shift in range((value - 1).bit_length())]
-        low, high = 0, len(options)
-        while low < high:
-            middle, trees = 0 if low == 0 else min(2 * low, (low + high) // 2), start.trees()
-            for node in chosen(_sizes(trees)):
-                node.value = options[middle]
-            low, high = (
-                (low, middle) if best.offer(start.with_trees(trees), resized=resized) else (middle + 1, high)
-            )
-
-    values = [_value(node) for node in _sizes(best.draft.trees())]
-    for value in sorted({value for value in values if value > 2}, reverse=True):
-        lower(value, lambda nodes, value=value: [n for n in nodes if n.value == value], True)  # type: ignore[misc]
-    values = [_value(node) for node in _sizes(best.draft.trees())]
-    for at, value in enumerate(values):
+    for value in sorted(set(_size_values(best)), reverse=True):
+        if value > 2:
+            everywhere = [index for index, size in enumerate(_size_values(best)) if size == value]
+            _lower(best, value, everywhere, resized=True)
+    values = _size_values(best)
+    for index, value in enumerate(values):
         if value > 4 and values.count(value) > 1:
-            lower(value, lambda nodes, at=at: [nodes[at]], False)  # type: ignore[misc]
+            _lower(best, value, [index], resized=False)
 
 
-def _value(node: ast.Constant) -> int:
-    assert isinstance(node.value, int)
-    return node.value
+def _lower(best: Best, value: int, indices: Sequence[int], *, resized: bool) -> None:
+    """Search for the least power of two below `value` that will do for the sizes at these indices."""
+    start = best.draft
+    # The exponents from `low` up to `high` are still open.
+    low = 0
+    high = (value - 1).bit_length()
+    while low < high:
+        # A small size most often does, and is quick to run. So it doubles from 0 before it bisects.
+        exponent = min(2 * low, (low + high) // 2)
+        trees = start.trees()
+        sizes = _sizes(trees)
+        for index in indices:
+            sizes[index].value = 2**exponent
+        if best.offer(start.with_trees(trees), resized=resized):
+            high = exponent
+        else:
+            low = exponent + 1
 
 
-def _sizes(trees: syntax.Trees) -> list[ast.Constant]:
+def _size_values(best: Best) -> list[int]:
+    return [ast.literal_eval(node) for node in _sizes(best.draft.trees())]
+
+
+def _sizes(trees: Trees) -> list[ast.Constant]:
+    """Return the integer literals that may be sizes."""
     nodes = list(syntax.walk(trees.values()))
-    fixed = [n for n in nodes if getattr(n, "arg", "") in _NOT_SIZES or syntax.callee(n) in _NOT_SIZED]
-    left = set(syntax.walk([*fixed, *(n for n in nodes if isinstance(n, ast.UnaryOp))]))
-    return [n for n in nodes if isinstance(n, ast.Constant) and type(n.value) is int and n not in left]
+    fixed = set(syntax.walk(node for node in nodes if _holds_no_size(node)))
+    integers = [node for node in nodes if isinstance(node, ast.Constant) and type(node.value) is int]
+    return [node for node in integers if node not in fixed]
 
 
-def _imported_names(trees: syntax.Trees) -> set[str]:
-    """Return the names that are read under another."""
-    return {node.name for node in syntax.walk(trees.values()) if isinstance(node, ast.alias) and node.asname}
-
-
-def _is_unread(node: ast.stmt, names: set[str]) -> bool:
-    own = syntax.bound(node)
-    return not (
-        own & names or "*" in own or syntax.is_future(node) or getattr(node, "name", "").startswith("test")
-    )
-
-
-class _Minimizer(MinimizeStructure):  # type: ignore[misc]
-    """Makes one pass over a file as it is constructed."""
-
-    def __init__(self, best: Best, path: str, *, expressions: bool) -> None:
-        trees = best.draft.trees()
-        self._best, self._path, self._expressions = best, path, expressions
-        self._wholes = set[int]()  # the calls that are statements of their own
-        super().__init__(trees[path], self._check, lambda *_: None)
-
-    def _check(self, tree: ast.Module) -> bool:
-        try:
-            candidate = self._best.draft.with_trees({self._path: tree})
-        except (AttributeError, TypeError, ValueError, IndexError):  # it is no valid tree
-            return False
-        return candidate == self._best.draft or self._best.offer(candidate)
-
-    def minimize_list(self, nodes: list[Any], terminal: Any = None, minimal: int = 0) -> Any:
-        if not (nodes and all(isinstance(node, ast.stmt) for node in nodes)):
-            always = all(isinstance(node, ast.alias | ast.excepthandler | ast.match_case) for node in nodes)
-            return super().minimize_list(nodes, terminal, minimal) if always or self._expressions else nodes
-        # Uses come before definitions, so that no trial is spent on the inside of what will go anyway.
-        work = [node for node in nodes if not isinstance(node, Definition)]
-        for node in reversed(work if self._expressions else self._remove(work)):
-            self.minimize(node)
-        pending: list[ast.stmt] = [node for node in nodes if isinstance(node, Definition)]
-        needed = set[ast.stmt]()  # although nothing reads their names
-        while pending:
-            names = syntax.used(self._best.draft.trees().values())
-            spare = [n for n in pending if not (self._expressions or n in needed or syntax.bound(n) & names)]
-            if spare and self.try_without(spare):
-                pending = [node for node in pending if node not in spare]
-            elif read := [node for node in pending if node not in spare]:
-                pending.remove(read[-1])
-                self.minimize(read[-1])
-            else:
-                needed.update(pending := self._remove(spare))
-        return nodes
-
-    def _remove(self, nodes: Sequence[ast.stmt]) -> list[ast.stmt]:
-        if not nodes or self.try_without(nodes):
-            return []
-        return list(super().minimize_list(list(nodes), lambda _: None))
-
-    def minimize_stmt(self, node: ast.AST) -> None:
-        if isinstance(node, ast.Expr):
-            self._wholes.add(id(node.value))
-        super().minimize_stmt(node)
-
-    def minimize_expr(self, node: ast.AST) -> None:
-        if self._expressions:
-            super().minimize_expr(node)
-
-    def minimize_pattern(self, node: ast.AST) -> None:
-        """Leave a `case` as it is. The library does not know every pattern."""
-
-    def minimize_args_of(self, node: ast.AST) -> bool:
-        return False  # a parameter can go only together with the arguments for it
-
-    def try_node(self, old: ast.AST, new: ast.AST) -> bool:
-        return False  # each of these invents a value or a name
-
-    def try_only(self, node: ast.AST, *children: Any) -> bool:
-        return bool(
-            super().try_only(node, *(child for child in children if self._may_stand_for(node, child)))
-        )
-
-    def _may_stand_for(self, node: ast.AST, child: Any) -> bool:
-        if isinstance(child, list):
-            unwraps = bool(child) and isinstance(child[0], ast.stmt) and not isinstance(node, Definition)
-            return unwraps and not self._expressions
-        if isinstance(node, ast.stmt):
-            return self._expressions and isinstance(node, ast.Assign) and isinstance(child, ast.Call)
-        parts = (getattr(node, name, None) for name in ("func", "slice", "test"))
-        idle = id(node) in self._wholes and not any(
-            isinstance(each, ast.Call) for each in ast.walk(child or node)
-        )
-        unlike = isinstance(node, ast.Attribute | ast.Lambda | ast.Compare | ast.Slice | ast.Tuple | ast.Dict)
-        return not (
-            idle
-            or unlike
-            or child in parts
-            or (isinstance(child, ast.Constant) and not isinstance(node, ast.BinOp))
-        )
+def _holds_no_size(node: ast.AST) -> bool:
+    if isinstance(node, ast.keyword | ast.arg):
+        return node.arg in _FIXED_KEYWORDS
+    return isinstance(node, ast.UnaryOp) or syntax.callee(node) in _FIXED_CALLS

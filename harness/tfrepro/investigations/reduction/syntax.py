@@ -1,54 +1,88 @@
-"""Small questions about syntax trees."""
+"""Small questions about syntax trees, and small changes to them."""
 
 import ast
 from collections.abc import Callable, Iterable, Iterator
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+Import = ast.Import | ast.ImportFrom
 Loop = ast.For | ast.AsyncFor | ast.While
-Definition = Function | ast.ClassDef | ast.Import | ast.ImportFrom
-Trees = dict[str, ast.Module]
+Definition = Function | ast.ClassDef | Import
+Trees = dict[str, ast.Module]  # by their files' paths
+Parents = dict[ast.AST, ast.AST]
 
 
 def walk(trees: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    return (node for tree in trees for node in ast.walk(tree))
+    for tree in trees:
+        yield from ast.walk(tree)
 
 
-def parents(trees: Iterable[ast.AST]) -> dict[ast.AST, ast.AST]:
-    return {child: node for node in walk(trees) for child in ast.iter_child_nodes(node)}
+def parents(trees: Iterable[ast.AST]) -> Parents:
+    found = {}
+    for node in walk(trees):
+        for child in ast.iter_child_nodes(node):
+            found[child] = node
+    return found
 
 
-def ancestors(node: ast.AST, above: dict[ast.AST, ast.AST]) -> Iterator[ast.AST]:
-    while node in above:
-        yield (node := above[node])
-
-
-def blocks(tree: ast.AST) -> Iterator[list[ast.stmt]]:
-    for node in ast.walk(tree):
-        for name in ("body", "orelse", "finalbody"):
-            if isinstance(block := getattr(node, name, None), list) and block:
-                yield block
+def ancestors(node: ast.AST, parent_of: Parents) -> Iterator[ast.AST]:
+    """Yield the nodes around a node, the innermost first."""
+    while node in parent_of:
+        node = parent_of[node]
+        yield node
 
 
 def rewrite(tree: ast.AST, change: Callable[[ast.stmt], Iterable[ast.stmt]]) -> None:
-    """Replace each statement by those that `change` returns, the inner ones first."""
+    """Replace each statement by those that `change` returns, the inner ones first.
+
+    A block that is left empty gets a `pass`, unless it is an `else`, which goes.
+    """
     for node in reversed(list(ast.walk(tree))):
-        for name in ("body", "orelse", "finalbody"):
-            if isinstance(block := getattr(node, name, None), list) and block:
-                new = [each for statement in block for each in change(statement)]
-                block[:] = new or [ast.Pass()] * (name != "orelse")
+        for field in ("body", "orelse", "finalbody"):
+            block = getattr(node, field, None)
+            if not (isinstance(block, list) and block):
+                continue
+            changed: list[ast.stmt] = []
+            for statement in block:
+                changed += change(statement)
+            if not changed and field != "orelse":
+                changed.append(ast.Pass())
+            block[:] = changed
+
+
+def substitute(tree: ast.AST, change: Callable[[ast.expr], ast.expr | None]) -> None:
+    """Replace each expression for which `change` returns another, the outer ones first."""
+    _Substitution(change).visit(tree)
+
+
+class _Substitution(ast.NodeTransformer):
+    def __init__(self, change: Callable[[ast.expr], ast.expr | None]) -> None:
+        self._change = change
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        if isinstance(node, ast.expr):
+            replacement = self._change(node)
+            if replacement is not None:
+                return replacement
+        return self.generic_visit(node)
 
 
 def head(node: ast.AST) -> list[ast.AST]:
     """Return what a statement consists of, without the statements inside it."""
+    if not (isinstance(node, ast.stmt) and hasattr(node, "body")):
+        return [node]
     inner = ast.stmt | ast.excepthandler | ast.match_case
-    own = [child for child in ast.iter_child_nodes(node) if not isinstance(child, inner)]
-    return own if hasattr(node, "body") and isinstance(node, ast.stmt) else [node]
+    return [child for child in ast.iter_child_nodes(node) if not isinstance(child, inner)]
 
 
 def words(nodes: Iterable[ast.AST]) -> frozenset[str]:
     """Return the names and attributes that these nodes mention."""
-    found = (getattr(node, "id", None) or getattr(node, "attr", None) for node in walk(nodes))
-    return frozenset(filter(None, found))
+    found = set()
+    for node in walk(nodes):
+        if isinstance(node, ast.Name):
+            found.add(node.id)
+        elif isinstance(node, ast.Attribute):
+            found.add(node.attr)
+    return frozenset(found)
 
 
 def used(trees: Iterable[ast.AST]) -> set[str]:
@@ -63,20 +97,35 @@ def used(trees: Iterable[ast.AST]) -> set[str]:
     return found
 
 
-def bound(node: ast.AST) -> set[str]:
-    """Return the names that a statement binds in its own scope."""
-    if isinstance(node, Function | ast.ClassDef):
-        return {node.name}
-    if isinstance(node, ast.Import | ast.ImportFrom):
-        return {alias.asname or alias.name.partition(".")[0] for alias in node.names}
-    if isinstance(node, ast.Name):
-        return {node.id} if isinstance(node.ctx, ast.Store) else set()
-    scoped = isinstance(node, ast.Lambda | ast.comprehension)
-    return set() if scoped else {name for child in ast.iter_child_nodes(node) for name in bound(child)}
+def bound(*nodes: ast.AST) -> set[str]:
+    """Return the names that these statements bind in their own scope."""
+    found = set()
+    for node in nodes:
+        if isinstance(node, Function | ast.ClassDef):
+            found.add(node.name)
+        elif isinstance(node, Import):
+            found.update(alias.asname or alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.Name):
+            if isinstance(node.ctx, ast.Store):
+                found.add(node.id)
+        elif not isinstance(node, ast.Lambda | ast.comprehension):  # which have a scope of their own
+            found |= bound(*ast.iter_child_nodes(node))
+    return found
+
+
+def imported_names(nodes: Iterable[ast.AST]) -> set[str]:
+    """Return the names that the imports among these nodes bind."""
+    imports = [node for node in nodes if isinstance(node, Import)]
+    return bound(*imports)
 
 
 def parameters(function: Function) -> list[str]:
     return [node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)]
+
+
+def local_names(function: Function) -> set[str]:
+    """Return a function's parameters and the names that it binds, even those that it declares global."""
+    return set(parameters(function)) | bound(*function.body)
 
 
 def root(node: ast.AST) -> ast.Name | None:
@@ -88,11 +137,18 @@ def root(node: ast.AST) -> ast.Name | None:
 
 def callee(node: ast.AST) -> str:
     """Return the last name of what a call calls, or "" for any other node."""
-    function = node.func if isinstance(node, ast.Call) else None
-    return str(getattr(function, "attr", None) or getattr(function, "id", ""))
+    match node:
+        case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)):
+            return name
+    return ""
 
 
-def is_text(node: ast.stmt) -> bool:
+def has_call(node: ast.AST) -> bool:
+    return any(isinstance(each, ast.Call) for each in ast.walk(node))
+
+
+def is_docstring(node: ast.stmt) -> bool:
+    """Whether a statement is a bare constant, which does nothing."""
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
@@ -101,16 +157,7 @@ def is_future(node: ast.stmt) -> bool:
 
 
 def statement_at(tree: ast.AST, line: int) -> ast.stmt | None:
-    statements = (node for node in ast.walk(tree) if isinstance(node, ast.stmt))
-    around = (node for node in statements if node.lineno <= line <= (node.end_lineno or 0))
+    """Return the innermost statement that spans a line."""
+    statements = [node for node in ast.walk(tree) if isinstance(node, ast.stmt)]
+    around = [node for node in statements if node.lineno <= line <= (node.end_lineno or 0)]
     return max(around, key=lambda node: (node.lineno, node.col_offset), default=None)
-
-
-class Substitute(ast.NodeTransformer):
-    """Replaces each expression for which `change` returns another."""
-
-    def __init__(self, change: Callable[[ast.expr], ast.expr | None]) -> None:
-        self._change = change
-
-    def visit(self, node: ast.AST) -> ast.AST:
-        return (isinstance(node, ast.expr) and self._change(node)) or self.generic_visit(node)

@@ -1,18 +1,23 @@
-"""Learn from one run which statements ran and what the settings were, and cut the source down by that."""
+"""Learn from one run which statements ran and what the settings were, and cut the source down by that.
+
+A setting is a command-line option or an entry of a configuration file. Each node is known by its number in
+the order of `ast.walk`, which is the same whenever one draft is parsed.
+"""
 
 import ast
-import contextlib
 import json
-from collections.abc import Iterator
-from dataclasses import replace
+import re
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from tfrepro.investigations.reduction import guards, syntax
 from tfrepro.investigations.reduction.draft import Draft
+from tfrepro.investigations.reduction.guards import Hazard
 from tfrepro.investigations.reduction.syntax import Function, Trees
 from tfrepro.model import is_withheld
 
-# A tracer would miss what AutoGraph has rewritten. It leaves subscripts alone, so the probes are those.
+# A tracer would miss what AutoGraph has rewritten. It leaves subscripts alone, so the probes are those:
+# `ran[number]` before a statement, and `saw[number, value]` around a setting.
 _PROBE = "_tfrepro_probe"
 _PROBE_SOURCE = """\
 import json
@@ -35,121 +40,159 @@ class Values:
 
 ran, saw = Seen(), Values()
 """
-_READERS = ("parse_args", "parse_known_args", "safe_load", "full_load", "load", "loads")
-_PARSERS = ("yaml", "json", "toml", "tomllib")
-LONGEST_TEXT = 24
+_OPTION_PARSERS = ("parse_args", "parse_known_args")
+_CONFIG_LOADERS = ("safe_load", "full_load", "load", "loads")
+_CONFIG_MODULES = ("yaml", "json", "toml", "tomllib")
+MAX_VALUE_LENGTH = 24  # the characters of a value that is put in a setting's place
+
+
+@dataclass
+class _Log:
+    """What the probes wrote, by the numbers of the nodes."""
+
+    ran: set[int] = field(default_factory=set)
+    values: dict[int, set[str]] = field(default_factory=dict)  # the repr of each, or "" if it is not plain
 
 
 class Watched:
-    """What a run of `probed()` has shown about a draft."""
+    """A draft with probes that write to a log, and what a run of it has shown."""
 
     def __init__(self, draft: Draft, log: Path) -> None:
-        self._draft, self._log = draft, log
+        self._draft = draft
+        self._log = log
 
     def probed(self) -> Draft:
+        """Return the draft with a probe before each statement and around each setting."""
         trees = self._draft.trees()
-        numbers = self._numbers(trees)
-        settings = set(_settings(trees))
+        numbers = _numbers(trees)
+        probed_settings: dict[ast.expr, ast.expr] = {}
+        for node in _settings(trees):
+            probed_settings[node] = _probe("saw", ast.Tuple([ast.Constant(numbers[node]), node]))
 
-        def value(node: ast.expr) -> ast.expr | None:
-            return (
-                ast.Subscript(_probe("saw"), ast.Tuple([ast.Constant(numbers[node]), node]))
-                if node in settings
-                else None
-            )
-
-        def mark(node: ast.stmt) -> list[ast.stmt]:
-            before = ast.Expr(ast.Subscript(_probe("ran"), ast.Constant(numbers[node])))
-            return [node] if syntax.is_future(node) or syntax.is_text(node) else [before, node]
+        def with_probe(node: ast.stmt) -> list[ast.stmt]:
+            if syntax.is_future(node) or syntax.is_docstring(node):  # nothing may come before these
+                return [node]
+            return [ast.Expr(_probe("ran", ast.Constant(numbers[node]))), node]
 
         for tree in trees.values():
-            syntax.Substitute(value).visit(tree)
-            syntax.rewrite(tree, mark)
-            futures = [at for at, node in enumerate(tree.body, 1) if syntax.is_future(node)]
+            syntax.substitute(tree, probed_settings.get)
+            syntax.rewrite(tree, with_probe)
+            futures = [count for count, node in enumerate(tree.body, 1) if syntax.is_future(node)]
             tree.body.insert(max(futures, default=0), ast.Import([ast.alias(_PROBE)]))
         draft = self._draft.with_trees(trees)
         helper = str(PurePosixPath(draft.main).with_name(f"{_PROBE}.py"))
         return replace(draft, files=draft.files | {helper: _PROBE_SOURCE.format(log=str(self._log))})
 
-    def pruned(self, waits: guards.Hazard | None, *, values: bool) -> Draft:
+    def pruned(self, hazard: Hazard | None, *, values: bool) -> Draft:
         """Return the draft without what never ran, and if asked, with each setting's value in its place."""
-        trees, ran, seen = self._draft.trees(), set(), dict[int, set[str]]()
-        for line in self._log.read_text().splitlines():
-            with contextlib.suppress(ValueError):  # it was killed as it wrote
-                if isinstance(entry := json.loads(line), list):
-                    seen.setdefault(entry[0], set()).add(entry[1])
-                else:
-                    ran.add(entry)
-        numbers = self._numbers(trees)
-        entered = {
-            node for node in numbers if isinstance(node, Function) and ran & {numbers[n] for n in node.body}
-        }
-        above = syntax.parents(trees.values())
+        log = _read_log(self._log)
+        trees = self._draft.trees()
+        numbers = _numbers(trees)
+        parent_of = syntax.parents(trees.values())
+        ran = {node for node, number in numbers.items() if number in log.ran}
+        called = {node for node in numbers if isinstance(node, Function) and ran.intersection(node.body)}
 
-        def value(node: ast.expr) -> ast.expr | None:
-            return (
-                _literal(node, *found)
-                if values and len(found := seen.get(numbers.get(node, -1), ())) == 1
-                else None
-            )
+        def constant_value(node: ast.expr) -> ast.expr | None:
+            seen = list(log.values.get(numbers[node], ()))
+            return _literal(node, seen[0]) if len(seen) == 1 else None
 
-        def keep(node: ast.stmt) -> list[ast.stmt]:
-            if syntax.is_text(node) or isinstance(node, ast.Pass):
-                return []
-            if isinstance(node, ast.If) and not (node.orelse or _does_anything(node)):
-                return []
-            if numbers[node] in ran or syntax.is_future(node):
-                return [node]
-            home = next((f for f in syntax.ancestors(node, above) if isinstance(f, Function)), None)
-            inner = (each for each in ast.walk(node) if isinstance(each, ast.stmt))
-            return [node] * (
-                (home is None or home in entered) and any(guards.is_kept(n, waits) for n in inner)
-            )
+        def is_needed(node: ast.stmt) -> bool:
+            if _does_nothing(node):
+                return False
+            if node in ran or syntax.is_future(node):
+                return True
+            function = _enclosing_function(node, parent_of)
+            if function and function not in called:
+                return False
+            inner = [each for each in ast.walk(node) if isinstance(each, ast.stmt)]
+            return any(guards.is_way_out(statement, hazard) for statement in inner)
 
         for tree in trees.values():
-            syntax.Substitute(value).visit(tree)
-            syntax.rewrite(tree, keep)
+            if values:
+                syntax.substitute(tree, constant_value)
+            syntax.rewrite(tree, lambda node: [node] if is_needed(node) else [])
         return self._draft.with_trees(trees)
 
-    @staticmethod
-    def _numbers(trees: Trees) -> dict[ast.AST, int]:
-        return {node: number for number, node in enumerate(syntax.walk(trees.values()))}
+
+def _numbers(trees: Trees) -> dict[ast.AST, int]:
+    return {node: number for number, node in enumerate(syntax.walk(trees.values()))}
 
 
-def _does_anything(node: ast.If) -> bool:
-    effects = ast.Call | ast.NamedExpr | ast.Subscript  # of which the last can raise
-    return any(isinstance(n, effects) for n in ast.walk(node.test)) or not isinstance(node.body[0], ast.Pass)
+def _probe(name: str, index: ast.expr) -> ast.expr:
+    return ast.Subscript(ast.Attribute(ast.Name(_PROBE), name), index)
 
 
-def _probe(name: str) -> ast.expr:
-    return ast.Attribute(ast.Name(_PROBE), name)
+def _read_log(path: Path) -> _Log:
+    log = _Log()
+    for line in path.read_text().splitlines():
+        try:
+            entry = json.loads(line)
+        except ValueError:  # it was killed as it wrote
+            continue
+        if isinstance(entry, list):
+            number, value = entry
+            log.values.setdefault(number, set()).add(value)
+        else:
+            log.ran.add(entry)
+    return log
 
 
-def _settings(trees: Trees) -> Iterator[ast.expr]:
-    """Yield each reading of a command-line option or of a configuration file's entry."""
-    names, above = {"FLAGS"}, syntax.parents(trees.values())
-    for node in syntax.walk(trees.values()):
-        if isinstance(node, ast.Assign) and syntax.callee(node.value) in _READERS:
-            start = syntax.root(node.value)
-            if syntax.callee(node.value).startswith("parse") or (start and start.id in _PARSERS):
-                names |= syntax.bound(node)
-    for node, outer in above.items():
-        if isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Load):
-            start, called = syntax.root(node), any(isinstance(each, ast.Call) for each in ast.walk(node))
-            chained = isinstance(outer, ast.Attribute | ast.Subscript) and outer.value is node
-            if (
-                start
-                and start.id in names
-                and not (called or chained or getattr(outer, "func", None) is node)
-            ):
-                yield node
-
-
-def _literal(node: ast.expr, text: str) -> ast.expr | None:
-    """Return a setting's value, unless it is long, a path of this machine or perhaps a secret."""
-    with contextlib.suppress(ValueError, SyntaxError):
-        value, name = ast.literal_eval(text), "".join(c if c.isalnum() else "_" for c in ast.unparse(node))
-        private = is_withheld(name.strip("_"), str(value)) or str(value).startswith(("/", "~"))
-        if len(text) <= LONGEST_TEXT and not private:
-            return ast.parse(text, mode="eval").body
+def _enclosing_function(node: ast.AST, parent_of: syntax.Parents) -> Function | None:
+    for outer in syntax.ancestors(node, parent_of):
+        if isinstance(outer, Function):
+            return outer
     return None
+
+
+def _does_nothing(node: ast.stmt) -> bool:
+    if isinstance(node, ast.If):
+        effects = ast.Call | ast.NamedExpr | ast.Subscript  # of which the last can raise
+        test_has_effect = any(isinstance(each, effects) for each in ast.walk(node.test))
+        return isinstance(node.body[0], ast.Pass) and not node.orelse and not test_has_effect
+    return isinstance(node, ast.Pass) or syntax.is_docstring(node)
+
+
+def _settings(trees: Trees) -> list[ast.expr]:
+    """Return each reading of a setting, such as `args.size` or `config["model"]["depth"]`."""
+    holders = {"FLAGS"}  # the variables that hold settings
+    for node in syntax.walk(trees.values()):
+        if isinstance(node, ast.Assign) and _loads_settings(node.value):
+            holders |= syntax.bound(node)
+    found: list[ast.expr] = []
+    for node, parent in syntax.parents(trees.values()).items():
+        if isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Load):
+            start = syntax.root(node)
+            if start and start.id in holders and not syntax.has_call(node) and _ends_chain(node, parent):
+                found.append(node)
+    return found
+
+
+def _loads_settings(node: ast.expr) -> bool:
+    called = syntax.callee(node)
+    if called in _CONFIG_LOADERS:
+        module = syntax.root(node)
+        return module is not None and module.id in _CONFIG_MODULES
+    return called in _OPTION_PARSERS
+
+
+def _ends_chain(node: ast.expr, parent: ast.AST) -> bool:
+    """Whether a value is used as it is, rather than called or looked into."""
+    if isinstance(parent, ast.Attribute | ast.Subscript):
+        return parent.value is not node
+    if isinstance(parent, ast.Call):
+        return parent.func is not node
+    return True
+
+
+def _literal(setting: ast.expr, text: str) -> ast.expr | None:
+    """Return a setting's value from its repr, unless it is long, a path of this machine or maybe a secret."""
+    if len(text) > MAX_VALUE_LENGTH:
+        return None
+    try:
+        value = str(ast.literal_eval(text))
+    except (ValueError, SyntaxError):
+        return None
+    name = re.sub(r"\W", "_", ast.unparse(setting)).strip("_")
+    if is_withheld(name, value) or value.startswith(("/", "~")):
+        return None
+    return ast.parse(text, mode="eval").body
