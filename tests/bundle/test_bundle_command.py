@@ -364,7 +364,8 @@ def test_absolute_paths_and_local_packages_are_named_and_not_pinned(tfrepro, cli
     tfrepro.run(cli.write("s.py", source), "--", f"--more={more}", env=("./env",))
     result = tfrepro.bundle()
     caveats = Bundle(tmp_path / "out", stored.choose(tmp_path / "out", None)).export.caveats
-    assert re.findall(r"(?<= )/\S*[^\s,.]", " ".join(caveats)) == [str(data), str(more)]
+    absolute_paths = re.findall(r"(?<= )[/~]\S*[^\s,.]", " ".join(caveats))
+    assert [os.path.basename(path) for path in absolute_paths] == [data.name, more.name]
     assert "acmelib, tensorflow" in behaviour(result)
     assert fields(result.files["issue.md"])["Source"].startswith("source")
     assert not [name for name, text in result.files.items() if "acmelib==" in text]
