@@ -187,11 +187,6 @@ def test_a_search_follows_the_one_test_that_newly_fails(shop):
         ("test_gpu.py", "import tensorflow as tf\nprint(tf.ones(1))", False),
         ("test_a.py", "def test_a(): pass\ntest_a()", False),
         ("train.py", "def test_step(): pass\nfit()", False),
-        (
-            "test_a.py",
-            "class A(TestCase):\n def test_a(s): 1\nif __name__ == '__main__': unittest.main()",
-            False,
-        ),
     ],
 )
 def test_a_file_that_does_its_own_work_stays_a_script(tmp_path, name, source, tests):

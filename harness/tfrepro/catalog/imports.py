@@ -53,6 +53,14 @@ def parse(source: str) -> ast.Module | None:
         return None
 
 
+def parse_file(path: Path) -> ast.Module | None:
+    """None also if it cannot be read."""
+    try:
+        return parse(decode(read(path)))
+    except UNREADABLE:
+        return None
+
+
 def imports(tree: ast.AST | None) -> Iterator[tuple[ast.stmt, str]]:
     """Each absolute import, with the top-level module that it names."""
     for node in ast.walk(tree) if tree else ():

@@ -1,7 +1,6 @@
 """Tell a file of tests from a script, and make a script that runs one test."""
 
 import ast
-import contextlib
 import fnmatch
 import json
 import re
@@ -43,32 +42,35 @@ def named_as_tests(name: str) -> bool:
 
 def holds_tests(path: Path) -> bool:
     """Whether a file is meant for pytest. One that does its own work when it is started is a script."""
-    tree = None
-    with contextlib.suppress(*imports.UNREADABLE):
-        tree = imports.parse(imports.decode(imports.read(path)))
+    tree = imports.parse_file(path)
     if tree is None:
         return False
-    if guards := [node for node in tree.body if isinstance(node, ast.If) and imports.is_main_guard(node)]:
+    guards = [node for node in tree.body if isinstance(node, ast.If) and imports.is_main_guard(node)]
+    if guards:
         return any("pytest.main" in ast.unparse(guard) for guard in guards)
+    has_tests = _has_uncalled_tests(tree)
+    works = any(map(_does_work, tree.body))
+    if not named_as_tests(path.name):
+        return has_tests and not works
+    return has_tests or not (works or _only_imports(tree))
+
+
+def _has_uncalled_tests(tree: ast.Module) -> bool:
     nodes = list(ast.walk(tree))
     called = {ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)}
     named = {node.id for node in nodes if isinstance(node, ast.Name)}
-    has_tests = any(
-        _is_test(node) and node.name not in (called if isinstance(node, ast.ClassDef) else named)
-        for node in nodes
-        if isinstance(node, _Function | ast.ClassDef)
-        and (node.col_offset == 0 or isinstance(node, ast.ClassDef))
-    )
-    works = any(
-        not (isinstance(node, _DEFINITIONS) or _is_text(node))
-        or isinstance(getattr(node, "value", None), ast.Call)
-        for node in tree.body
-    )
-    if not named_as_tests(path.name):
-        return has_tests and not works
-    if any(re.fullmatch(r"(unittest|.*test)\.main", name) and "pytest" not in name for name in called):
-        return False
-    return has_tests or not (works or _only_imports(tree))
+    for node in nodes:
+        if isinstance(node, ast.ClassDef) and _is_test(node) and node.name not in called:
+            return True
+        if isinstance(node, _Function) and node.col_offset == 0 and _is_test(node) and node.name not in named:
+            return True
+    return False
+
+
+def _does_work(node: ast.stmt) -> bool:
+    if isinstance(getattr(node, "value", None), ast.Call):
+        return True
+    return not (isinstance(node, _DEFINITIONS) or _is_text(node))
 
 
 def _only_imports(tree: ast.Module) -> bool:
@@ -88,35 +90,58 @@ def _is_test(node: ast.stmt) -> bool:
     return isinstance(node, _Function) and node.name.startswith("test") and node.name not in _OF_KERAS
 
 
-def _is_case(node: ast.ClassDef) -> bool:
+def is_test_case(node: ast.AST) -> bool:
+    """Whether it is a class with a base such as `unittest.TestCase`."""
+    if not isinstance(node, ast.ClassDef):
+        return False
     return any(ast.unparse(base).endswith("TestCase") for base in node.bases)
 
 
 def standalone(source: str, test: str, conftests: Iterable[str]) -> str | None:
     """Return the file without its other tests and with a call of this one, or None if it needs pytest."""
-    tree, (name, _, method) = imports.parse(source), test.partition("::")
+    tree = imports.parse(source)
     if tree is None or any(map(_PREPARED.search, (source, *conftests))):
         return None
-    own = next((node for node in tree.body if getattr(node, "name", None) == name), None)
-    if isinstance(own, ast.ClassDef) and _is_case(own) and not own.decorator_list:
-        inner = next((node for node in own.body if getattr(node, "name", None) == method), None)
-        call, plain, others = f"{name}({json.dumps(method)}).debug()", _is_plain(inner, 1), [*own.body]
+    name, _, method = test.partition("::")
+    own = _definition(tree.body, name)
+    others = [node for node in tree.body if node is not own]
+    if isinstance(own, ast.ClassDef) and is_test_case(own) and not own.decorator_list:
+        inner = _definition(own.body, method)
+        if not _is_plain(inner, 1):
+            return None
+        call = f"{name}({json.dumps(method)}).debug()"
+        others += [node for node in own.body if node is not inner]
+    elif not method and _is_plain(own, 0):
+        call = f"{name}()"
     else:
-        call, plain, others, inner = f"{name}()", not method and _is_plain(own, 0), [], None
-    if not plain:
         return None
-    names = {getattr(node, "id", None) or getattr(node, "attr", None) for node in ast.walk(tree)}
-    lines = source.split("\n")
-    for node in (*tree.body, *others):
-        spare = _is_test(node) and node not in (own, inner) and getattr(node, "name", "") not in names
-        if spare or (isinstance(node, ast.If) and imports.is_main_guard(node)):
-            first, last = (
-                min(n.lineno for n in (node, *getattr(node, "decorator_list", ()))),
-                node.end_lineno or 0,
-            )
-            lines[first - 1 : last] = ["\0"] * (last - first + 1)
-    text = re.sub(r"\n*(?:\0\n?)+", "\n", "\n".join(lines))
+    guards = [node for node in tree.body if isinstance(node, ast.If) and imports.is_main_guard(node)]
+    text = without(source.split("\n"), [*unused_tests(tree, others), *guards])
     return f'{text.rstrip()}\n\n\nif __name__ == "__main__":\n    {call}\n'
+
+
+def _definition(body: Iterable[ast.stmt], name: str) -> ast.stmt | None:
+    for node in body:
+        if getattr(node, "name", None) == name:
+            return node
+    return None
+
+
+def unused_tests(tree: ast.Module, nodes: Iterable[ast.stmt]) -> list[ast.stmt]:
+    """Return those of the statements that define a test which nothing in the file refers to."""
+    names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    names |= {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+    return [node for node in nodes if _is_test(node) and getattr(node, "name", "") not in names]
+
+
+def without(lines: Iterable[str], nodes: Iterable[ast.stmt]) -> str:
+    """Return a source without these statements, their decorators and the blank lines before them."""
+    marked = list(lines)
+    for node in nodes:
+        first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+        for index in range(first - 1, node.end_lineno or 0):
+            marked[index] = "\0"
+    return re.sub(r"\n*(?:\0\n?)+", "\n", "\n".join(marked))
 
 
 def _is_plain(node: ast.stmt | None, parameters: int) -> bool:
@@ -130,5 +155,12 @@ def under_pytest(arguments: Iterable[str], own_test: str | None = None) -> str:
 
     `own_test` is one in the script's own file.
     """
-    first = [] if own_test is None else [f"__file__ + {f'::{own_test}' if own_test else ''!r}"]
-    return _UNDER_PYTEST.format(", ".join([*first, *map(repr, arguments)]))
+    expressions = [repr(argument) for argument in arguments]
+    if own_test is not None:
+        expressions.insert(0, f"__file__ + {node_id('', own_test)!r}")
+    return _UNDER_PYTEST.format(", ".join(expressions))
+
+
+def node_id(path: str, test: str | None) -> str:
+    """Return a test's name as pytest takes it, or the path alone if no test is named."""
+    return f"{path}::{test}" if test else path

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from tfrepro.catalog import imports, models, notebooks, project, pytests
+from tfrepro.catalog import imports, models, notebooks, project, pytests, unittests
 from tfrepro.model import CannotRunError, SourceKind, UsageError, Workload, digest
 
 # An exported repro runs as `__main__` and only prints its steps. This hands them on to the supervisor, so
@@ -75,6 +75,7 @@ class Source:
     launcher = ""  # a file that runs its export under the supervisor, if that cannot be run directly
     is_test = False  # it shares a process with others, and is judged only on whether it passes
     requires = ""  # the package that runs it
+    exports_args = True  # its export is given its arguments, rather than holding them in its text
     forks = False  # its attempts may be forked from a process that has imported TensorFlow
     shrinks = True  # its source is the user's own
     args_rank = 3  # the arguments after -- go to the selected kinds that rank highest; 0 takes none
@@ -177,7 +178,9 @@ class ReproSource(Source):
                     lines[node.lineno - 1 : node.body[-1].end_lineno] = ["if False:", "    pass"]
                 else:
                     end = node.end_lineno or node.lineno
-                    del lines[node.lineno - 1 : end + (lines[end : end + 1] == [""])]
+                    if lines[end : end + 1] == [""]:
+                        end += 1
+                    del lines[node.lineno - 1 : end]
         return Standalone("\n".join(lines), modules)
 
 
@@ -213,7 +216,7 @@ class ProjectSource(Source):
     """Work that tfrepro starts with a script of its own making. Its project's code is part of it."""
 
     def length(self, text: str) -> int:
-        return super().length(text) * self.is_test
+        return super().length(text) if self.is_test else 0
 
     def text(self) -> str:
         """Raises UsageError or OSError."""
@@ -328,11 +331,14 @@ class ModelSource(ProjectSource):
 class TestSource(ProjectSource):
     """One test, or without a target all that pytest finds at a path."""
 
-    is_test, requires, args_rank = True, "pytest", 1
+    is_test = True
+    requires = "pytest"
+    exports_args = False
+    args_rank = 1
 
     def text(self) -> str:
         path = Path(self.workload.path)
-        return imports.decode(imports.read(path)) if path.suffix == ".py" and path.is_file() else ""
+        return imports.decode(imports.read(path)) if path.suffix.lower() == ".py" and path.is_file() else ""
 
     def files(self) -> list[Path]:
         path, root = Path(self.workload.path), Path(self.workload.root)
@@ -359,7 +365,7 @@ class TestSource(ProjectSource):
         test = self.workload.target
         if script := pytests.standalone(text, test, conftests.values()):
             return Standalone(script, {p: c for p, c in modules.items() if p not in (self.name, *conftests)})
-        node = Path(os.path.relpath(self.workload.path, directory)).as_posix() + f"::{test}" * bool(test)
+        node = pytests.node_id(Path(os.path.relpath(self.workload.path, directory)).as_posix(), test)
         caveat = "The test is not a standalone script: it needs pytest's fixtures, marks or collection."
         own = {self.name: text} if text else {}
         return Standalone(pytests.under_pytest([node, *self.workload.args]), modules | own, caveat)
@@ -372,11 +378,40 @@ class TestSource(ProjectSource):
         return Reducible(text, modules, home, footer=f"\n\n{footer}", takes_args=False)
 
 
+class UnittestSource(ProjectSource):
+    """One test of a file that calls `unittest.main()` or its like, or without a target all of them."""
+
+    is_test = True
+    args_rank = 1
+
+    def text(self) -> str:
+        return imports.decode(imports.read(Path(self.workload.path)))
+
+    def files(self) -> list[Path]:
+        return [Path(self.workload.path)]
+
+    def program(self) -> dict[str, object]:
+        path = self.workload.path
+        return {"tests": [(path, self.workload.target)], "unittest": True}
+
+    def launch(self) -> dict[str, object]:
+        job = super().launch()
+        del job["first_folder"]  # the file's own comes first, as for any script
+        return job
+
+    def standalone(self, text: str, modules: dict[str, str], directory: Path) -> Standalone:
+        return Standalone(unittests.standalone(text, self.workload.target), modules)
+
+    def reducible(self, text: str, modules: dict[str, str], directory: Path) -> Reducible:
+        return super().reducible(unittests.standalone(text, self.workload.target), modules, directory)
+
+
 _KINDS = {
     SourceKind.SCRIPT: Source,
     SourceKind.MODULE: ModuleSource,
     SourceKind.COMMAND: CommandSource,
     SourceKind.TEST: TestSource,
+    SourceKind.UNITTEST: UnittestSource,
     SourceKind.NOTEBOOK: NotebookSource,
     SourceKind.MODEL: ModelSource,
     SourceKind.REDUCED: ReducedSource,

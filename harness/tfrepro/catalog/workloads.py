@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tfrepro.catalog import models, project, pytests
+from tfrepro.catalog import imports, models, project, pytests, unittests
 from tfrepro.catalog.header import read_script
 from tfrepro.catalog.sources import source_of
 from tfrepro.catalog.units import parse_like
@@ -53,18 +53,33 @@ def _read(path: Path, test: str | None, base: Path) -> Script:
     full, name = base / path, path.as_posix()
     if models.is_model(full):
         return _of_project(SourceKind.MODEL, name, full, name, base)
-    if full.suffix == ".ipynb":
+    if full.suffix.lower() == ".ipynb":
         return _of_project(SourceKind.NOTEBOOK, name, full, "", base)
-    if full.is_dir() and not any(
-        pytests.named_as_tests(p.name) or pytests.holds_tests(p) for p in full.glob("**/*.py")
-    ):
-        raise UsageError(f"{name!r} is a folder with neither tests nor a SavedModel")
-    if full.is_dir() or test is not None:
-        return _of_project(SourceKind.TEST, name + f"::{test}" * bool(test), full, test or "", base)
+    if full.is_dir():
+        if not any(pytests.named_as_tests(p.name) or pytests.holds_tests(p) for p in full.glob("**/*.py")):
+            raise UsageError(
+                f"{name!r} is a folder with neither tests for pytest nor a SavedModel; name the files to run"
+            )
+        return _of_project(SourceKind.TEST, name, full, "", base)
+    name = pytests.node_id(name, test)
+    tree = imports.parse_file(full)
+    if test is not None and not unittests.runs_own_tests(tree, test):
+        return _of_project(SourceKind.TEST, name, full, test, base)
     script = read_script(full)
-    if script.report is None and pytests.holds_tests(full):
+    if script.report is not None and test is None:
+        return script
+    if unittests.runs_own_tests(tree):
+        return _with_header(_of_project(SourceKind.UNITTEST, name, full, test or "", base), script)
+    if pytests.holds_tests(full) or unittests.calls_main(tree):  # the latter cannot start as a script
         return _of_project(SourceKind.TEST, name, full, "", base)
     return script
+
+
+def _with_header(tests: Script, as_script: Script) -> Script:
+    """Return the tests with what their file's own header asks for, in place of what the project does."""
+    if as_script.dependencies or as_script.requires_python:
+        return replace(tests, dependencies=as_script.dependencies, requires_python=as_script.requires_python)
+    return tests
 
 
 def _module(name: str, base: Path) -> Script:
@@ -89,7 +104,11 @@ def _command(name: str, base: Path) -> Script:
 def _of_project(kind: SourceKind, name: str, path: Path, target: str, base: Path) -> Script:
     """The project's dependencies stand in for a script's header."""
     declared = project.declared(project.root_of(path, base))
-    needs = declared.dependencies + (*declared.for_tests, "pytest") * (kind is SourceKind.TEST)
+    needs = declared.dependencies
+    if kind in (SourceKind.TEST, SourceKind.UNITTEST):
+        needs += declared.for_tests
+    if kind is SourceKind.TEST:
+        needs += ("pytest",)
     return Script(name, Path(os.path.abspath(path)), "", needs, declared.requires_python, None, kind, target)
 
 
@@ -162,7 +181,7 @@ class Entry:
     workload: Workload
     backends: tuple[Backend, ...] = tuple(Backend)
     distinctive: dict[str, Value] = field(default_factory=dict)  # the settings that set its variant apart
-    position: int = 0  # a test's, in pytest's order
+    position: int = 0  # a test's, in its suite's order
 
     def changed(self, params: Mapping[str, Value], variables: Mapping[str, str]) -> Workload:
         """The workload with these settings. A control stops being one if they undo what sets it apart."""
@@ -204,7 +223,7 @@ def tests_of(suite: Entry, found: Iterable[tuple[str, str]], directory: Path) ->
             continue
         if path not in files:
             files[path] = source_of(replace(suite.workload, path=path)).identified(directory)
-        name = Path(os.path.relpath(path, os.path.realpath(directory))).as_posix() + f"::{test}" * bool(test)
+        name = pytests.node_id(Path(os.path.relpath(path, os.path.realpath(directory))).as_posix(), test)
         entries.append(
             Entry(suite.script, replace(files[path], name=name, target=test), position=len(entries))
         )

@@ -156,8 +156,8 @@ class Evidence:
     turns: tuple[float | None, ...] = ()  # the median step of each turn, if it took turns with another
     idle_s: float = 0.0  # in which it hardly used a core or its GPU, apart from waiting for its turns
     cell: str = ""  # the notebook's cell that was running at the end
-    skipped: str = ""  # why pytest did not run the test
-    collected: bool = True  # false if pytest did not find it
+    skipped: str = ""  # why the test did not run
+    collected: bool = True  # false if its runner did not find it
     code: str = ""  # a digest of the project's modules that it imported, if those could be seen
     reads: tuple[str, ...] = ()  # some of the project's files that it read, relative to the root
     changed: tuple[str, ...] = ()  # the user's files that it wrote to, in its own copy of them

@@ -143,7 +143,8 @@ class SourceKind(StrEnum):
     SCRIPT = "script"
     MODULE = "module"
     COMMAND = "command"
-    TEST = "test"
+    TEST = "test"  # under pytest
+    UNITTEST = "unittest"  # in a file that calls `unittest.main()` or its like
     NOTEBOOK = "notebook"
     MODEL = "model"
     REDUCED = "reduced"  # what `shrink` has made of one of the others

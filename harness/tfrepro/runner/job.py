@@ -30,7 +30,7 @@ class Job:
     partner: str = ""  # the key of the case to take turns with, if that is the job beside it
     turn_steps: int = 0
     suite: str = ""  # what a test was collected from; those of one suite may share a process
-    position: int = 0  # in pytest's order
+    position: int = 0  # in its suite's order
     access: Access = Access()
 
     @property

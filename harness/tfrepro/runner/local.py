@@ -315,7 +315,7 @@ class Runner:
 
 
 def _batches(jobs: Iterable[tuple[int, Job]]) -> list[Batch]:
-    """The tests of one suite, side and round go together, in pytest's order. Any other job is alone."""
+    """The tests of one suite, side and round go together, in its order. Any other job is alone."""
     batches: dict[object, Batch] = {}
     for index, job in jobs:
         case, workload = job.case, job.case.workload

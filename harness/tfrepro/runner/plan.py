@@ -95,7 +95,8 @@ class OpenRun:
         environment, obstacle = (
             (Environment(side.spec.label, ""), found) if isinstance(found, str) else (found, None)
         )
-        requires = catalog.source_of(workload).requires
+        source = catalog.source_of(workload)
+        requires = source.requires
         if requires and not obstacle and requires not in environment.packages:
             obstacle = f"{requires} is not installed in {environment.label}, and {entry.script.name} needs it"
         case, start = Case(workload, environment, target.pool[0], target.label), selection.options.start
@@ -103,7 +104,7 @@ class OpenRun:
         job = Job(
             case, 1, selection.limits(entry, side), target.pool, obstacle, start or Start.FRESH, directory
         )
-        suite = entry.script.name if requires and workload.target else ""
+        suite = entry.script.name if source.is_test and workload.target else ""
         return replace(job, suite=suite, position=entry.position, access=self._access)
 
     def tests(self, entry: catalog.Entry, sides: Sequence[Side]) -> list[catalog.Entry]:
@@ -113,7 +114,7 @@ class OpenRun:
         jobs = [self.job(entry, side) for side in sides]
         self.listener.notice(f"Collecting the tests of {entry.workload.name}")
         return suites.split(
-            entry, jobs, self._runner.workspaces, on_cluster=self.selection.options.on_cluster
+            entry, jobs, self._runner.workspaces, self.listener, on_cluster=self.selection.options.on_cluster
         )
 
     def collect(self) -> None:

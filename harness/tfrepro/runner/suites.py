@@ -1,4 +1,4 @@
-"""Ask pytest, in each environment, which tests a file or folder holds."""
+"""Ask pytest or unittest, in each environment, which tests a file or folder holds."""
 
 import contextlib
 from collections import Counter
@@ -9,32 +9,54 @@ from pathlib import Path
 import msgspec
 
 from tfrepro import catalog
-from tfrepro.catalog import imports
-from tfrepro.model import Backend, Device, UsageError, map_strings
+from tfrepro.catalog import imports, unittests
+from tfrepro.model import Backend, Device, SourceKind, UsageError, map_strings
 from tfrepro.runner.isolation import Workspaces
-from tfrepro.runner.job import Job
+from tfrepro.runner.job import Job, Listener
 from tfrepro.store import scrubber_for_given
 from tfrepro.supervisor import supervise
 
 
 def split(
-    entry: catalog.Entry, jobs: Sequence[Job], workspaces: Workspaces, *, on_cluster: bool = False
+    entry: catalog.Entry,
+    jobs: Sequence[Job],
+    workspaces: Workspaces,
+    listener: Listener,
+    *,
+    on_cluster: bool = False,
 ) -> list[catalog.Entry]:
     """Return an entry for each test that any of the jobs' sides has. Raises UsageError if there is none.
 
-    If pytest cannot list them on some side, the suite stays one workload, whose attempts will show why.
+    If they cannot be listed on some side, the suite stays one workload, whose attempts will show why.
     """
     tests: dict[tuple[str, str], None] = {}
     usable = [job for job in jobs if not job.obstacle]
     for job in usable:
-        if (found := _listed(job, workspaces, on_cluster)) is None:
+        found = _listed(job, workspaces, on_cluster)
+        if found is None:
             return [entry]
         tests |= dict.fromkeys(_without_secrets(found, job))
     if not usable:
         return [entry]
-    if entries := catalog.tests_of(entry, tests, Path(usable[0].directory)):
-        return entries
-    raise UsageError(f"pytest collected no test from {entry.workload.name}")
+    entries = catalog.tests_of(entry, tests, Path(usable[0].directory))
+    under_pytest = entry.script.kind is SourceKind.TEST
+    if not entries:
+        runner = "pytest" if under_pytest else "unittest"
+        raise UsageError(f"{runner} collected no test from {entry.workload.name}")
+    if under_pytest:
+        _tell_of_lost_set_up(entries, listener)
+    return entries
+
+
+def _tell_of_lost_set_up(entries: Sequence[catalog.Entry], listener: Listener) -> None:
+    """Name the files whose tests would run otherwise under their own `unittest.main()`."""
+    files = {entry.workload.name.partition("::")[0]: Path(entry.workload.path) for entry in entries}
+    names = [name for name, path in files.items() if unittests.has_set_up(imports.parse_file(path))]
+    if names:
+        listener.notice(
+            f"pytest leaves out the set-up in the __main__ block of {', '.join(names)}. "
+            "To have it run, name such a file itself."
+        )
 
 
 def _without_secrets(tests: Iterable[tuple[str, str]], job: Job) -> list[tuple[str, str]]:

@@ -139,7 +139,11 @@ def _set_up(statements: list[str], module: ModuleType) -> None:
 
 def _run_own(job: dict[str, Any], channel: Channel, runtime: Runtime, stepper: Stepper) -> None:
     stepper.enter("script")
-    if "tests" in job:
+    if "unittest" in job:
+        from . import unittests
+
+        unittests.run(job, channel, runtime, lambda: _load("__main__", job["path"]))
+    elif "tests" in job:
         from . import tests
 
         tests.run(job, channel, runtime)

@@ -37,22 +37,30 @@ def patch(
     watcher: ImportWatcher, roots: Sequence[str], places: Sequence[str], hooks: Mapping[str, Hook], owner: str
 ) -> None:
     """Hook the methods of the class at each place. One `owner` hooks a method only once."""
-    for module, _, name in (f"{root}.{place}".partition(":") for root in roots for place in places):
-        watcher.after(module, functools.partial(_patch, name, hooks, f"_tfrepro_{owner}"))
+    for root in roots:
+        for place in places:
+            module, _, name = place.partition(":")
+            watcher.after(f"{root}.{module}", functools.partial(_patch, name, hooks, owner))
 
 
 def patch_module(watcher: ImportWatcher, name: str, hooks: Mapping[str, Hook], owner: str) -> None:
     """Hook the functions of a module, which may have been imported already."""
-    action = functools.partial(_patch, "", hooks, f"_tfrepro_{owner}")
+    action = functools.partial(_patch, "", hooks, owner)
     if name in sys.modules:
         action(sys.modules[name])
     else:
         watcher.after(name, action)
 
 
-def _patch(name: str, hooks: Mapping[str, Hook], mark: str, module: Any) -> None:
+def _patch(name: str, hooks: Mapping[str, Hook], owner: str, module: Any) -> None:
     holder = getattr(module, name, None) if name else module
-    for method, hook in hooks.items() if holder else ():
+    wrap(holder, hooks, owner)
+
+
+def wrap(holder: Any, hooks: Mapping[str, Hook], owner: str) -> None:
+    """Hook the functions of a class or a module that is at hand. One that it lacks is passed over."""
+    mark = f"_tfrepro_{owner}"
+    for method, hook in hooks.items():
         original = getattr(holder, method, None)
         if original is not None and not hasattr(original, mark):
             setattr(holder, method, _hooked(original, hook, mark))

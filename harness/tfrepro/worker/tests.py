@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
-import sys
-import time
 from typing import Any
 
-from . import forensics
+from . import forensics, suites
 from .channel import Channel
 from .runtime import Runtime
-
-POLL_S = 0.005
 
 
 def run(job: dict[str, Any], channel: Channel, runtime: Runtime) -> None:
@@ -73,11 +68,12 @@ class _Plugin:
     def pytest_runtestloop(self, session: Any) -> bool:
         items: dict[tuple[str, str], list[Any]] = {}
         for item in session.items:
+            if suites.is_session_helper(getattr(getattr(item, "cls", None), item.name, None)):
+                continue
             path = os.path.realpath(str(getattr(item, "path", None) or item.fspath))
             items.setdefault((path, item.nodeid.partition("::")[2] or item.name), []).append(item)
         if self._job.get("listing"):
-            with open(self._job["listing"], "w", encoding="utf-8") as file:
-                json.dump([*items, *map(self._place, self._uncollected)], file)
+            suites.write_listing(self._job["listing"], [*items, *map(self._place, self._uncollected)])
         else:
             self._run_all(session, items)
         self.finished = True
@@ -89,16 +85,13 @@ class _Plugin:
 
     def _run_all(self, session: Any, items: dict[tuple[str, str], list[Any]]) -> None:
         wanted = [(os.path.realpath(path), name) for path, name in self._job["tests"]]
-        groups = [
-            items.get(test)
-            or _numbered(items, test)
-            or [i for place, some in items.items() if _within(place, test) for i in some]
-            for test in wanted
-        ]
-        queue = [item for group in groups for item in group][::-1]
+        groups = [_selected(items, test) for test in wanted]
+        queue: list[Any] = []  # the next item is its last
+        for group in reversed(groups):
+            queue += reversed(group)
         for number, (test, group) in enumerate(zip(wanted, groups)):
             if number:
-                self._pause(number)
+                suites.pause(number, self._job["scratch"], self._channel, self._runtime)
             places = ((self._place(nodeid), report) for nodeid, report in self._uncollected.items())
             self._reports = [r for place, r in places if _within(place, test) or _within(test, place)]
             for _ in group:
@@ -130,14 +123,19 @@ class _Plugin:
             facts["message"] = re.split(r"(?:^|\n)assert ", str(facts["message"]))[0]
         self._channel.send("exception", **facts)
 
-    def _pause(self, number: int) -> None:
-        self._runtime.inspect()
-        for stream in (sys.stdout, sys.stderr):
-            stream.flush()
-        self._channel.send("returned")
-        self._channel.send("paused")
-        while not os.path.exists(os.path.join(self._job["scratch"], f"go-{number}")):
-            time.sleep(POLL_S)
+
+def _selected(items: dict[tuple[str, str], list[Any]], test: tuple[str, str]) -> list[Any]:
+    """Return the items that a path and a name stand for."""
+    if test in items:
+        return items[test]
+    numbered = _numbered(items, test)
+    if numbered:
+        return numbered
+    inside = []
+    for place, some in items.items():
+        if _within(place, test):
+            inside += some
+    return inside
 
 
 def _numbered(items: dict[tuple[str, str], list[Any]], test: tuple[str, str]) -> list[Any]:
@@ -157,10 +155,11 @@ def _within(inner: tuple[str, str], outer: tuple[str, str]) -> bool:
 
 
 def _passed(reports: list[Any]) -> bool:
-    """Whether a test ran to its end, and one of its subtests too if it has any."""
+    """Whether a test ran to its end, with all its subtests: one that is skipped may be one that failed."""
     calls = [report for report in reports if report.when == "call"]
-    own, subtests = ([r.passed for r in calls if hasattr(r, "context") is sub] for sub in (False, True))
-    return any(own) and any(subtests or own)
+    own = [report for report in calls if not hasattr(report, "context")]
+    subtests = [report for report in calls if hasattr(report, "context")]
+    return any(report.passed for report in own) and all(report.passed for report in subtests)
 
 
 def _why_skipped(reports: list[Any]) -> str:

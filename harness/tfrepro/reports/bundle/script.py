@@ -55,7 +55,7 @@ def export(
     values = {
         "workload": workload,
         "layout": layout,
-        "args": () if kind.is_test else workload.args,
+        "args": workload.args if kind.exports_args else (),
         "python": setting.python_minor(record.case.environment),
         "pins": setting.pins(record, distributions),
         "variables": variables.in_script,
