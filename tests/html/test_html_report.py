@@ -101,7 +101,8 @@ def test_the_storm_comes_first_with_its_compiles_and_its_control(tmp_path):
     source = page(tmp_path, *storm(tmp_path))
     first, second = source.split('<details class="attempt"')[1:]
     assert (first[:6], second[0]) == (" open>", ">")
-    assert "a step takes 100 times as long (control: off)" in first
+    (contrast,) = re.findall(r'<p class="why">(.*?)</p>', first)
+    assert {"100", "off"} <= set(re.findall(r"\w+", contrast))  # its step time against that control's
     assert marks(first, "compile") == [4, 4]  # on step time and on memory
     assert marks(second, "compile") == []
     assert re.findall(r'href="#(.*?)"', source) == ["attempt-2", "attempt-1"]
@@ -118,17 +119,15 @@ def test_a_comparison_draws_each_side_from_its_own_folder(tmp_path):
         CaseComparison("missing", "cpu", Change.NOT_COMPARED, ExitCode.COULD_NOT_RUN),
     )
     sides = html.StoredSide(tmp_path / "a", [old]), html.StoredSide(tmp_path / "b", [new])
-    html.write_comparison(tmp_path, Comparison("1.0", HOSTILE, 0.1, 20, cases), *sides)
+    comparison = Comparison("1.0", HOSTILE, 0.1, 20, cases)
+    html.write_comparison(tmp_path, comparison, *sides)
     source = (tmp_path / "report.html").read_text()
-    for words in (
-        "Not safe",
-        "✕&nbsp;regressed",
-        "?&nbsp;not compared",
-        "8.00x (7.00 to 9.00)",
-        "vs 100 ms",
-        "old: 1.0",
-    ):
-        assert words in source
+    table, new_attempt, _ = source.split('<details class="attempt"')
+    assert f'<p class="headline">{comparison.headline}</p>' in table
+    assert re.findall(r'class="badge (\w+)"', table) == ["bad", "unknown"]
+    assert f'<span class="slower">{ratio}</span>' in table
+    assert re.search(r"<dd>800 ms <small>\D*100 ms</small>", new_attempt)
+    assert re.search(r"</svg>[^<]*1\.0</span>", new_attempt)  # the legend names the old side
     assert marks(source, "compile") == [3, 3]
     assert "<script" not in source
 
@@ -141,8 +140,12 @@ def test_a_huge_run_gives_a_small_page_that_keeps_the_failure_and_says_what_it_d
     source = page(tmp_path, *healthy, failed)
     assert len(source) < 250_000
     assert '<a class="badge bad" href="#attempt-1">' in source
-    for note in ("60 of 10,000 attempts", "200 of 501 workloads", "60 of 8,000 steps", "charts are left out"):
-        assert note in source
+    first, second, *others = source.split('<details class="attempt"')[1:]
+    assert len(others) + 2 == attempts.MOST_ATTEMPTS
+    for shown_of_all in ("60 of 10,000", "200 of 501", "60 of 8,000"):  # attempts, workloads and marks
+        assert shown_of_all in source
+    assert "<figure>" in first
+    assert "steps.csv" in second  # where the series are, in place of its charts
 
 
 def test_thinning_keeps_the_ends_and_every_spike():
@@ -158,8 +161,13 @@ def test_odd_and_damaged_series_cost_only_their_charts(tmp_path):
     add_series(tmp_path, damaged, ["soon"])
     source = page(tmp_path, zero, damaged)
     assert source.count("<figure>") == 2
-    assert "No charts: steps.csv is damaged" in source
-    assert "0 attempts" in page(tmp_path)
+    _, of_zero, of_damaged = source.split('<details class="attempt"')
+    assert ("steps.csv" in of_zero, "steps.csv" in of_damaged) == (False, True)
+
+
+def test_a_run_without_attempts_has_a_page_with_its_headline(tmp_path):
+    totals = Grid(Run(Manifest(NOW, "0"), ())).totals()
+    assert f'<p class="headline">{totals}</p>' in page(tmp_path)
 
 
 def test_log_text_stays_text_in_every_table(tmp_path):

@@ -18,6 +18,7 @@ from tfrepro.model import (
     ExitCode,
     Finding,
     Frame,
+    GpuUse,
     Host,
     Isolation,
     Kind,
@@ -28,6 +29,7 @@ from tfrepro.model import (
     Outcome,
     PackageChange,
     Phase,
+    Planned,
     Ratio,
     Record,
     Result,
@@ -64,10 +66,12 @@ def _repro(device):
         Outcome.OK,
         findings=(Finding(Kind.RECOMPILE, "XLA compiled in 38 of 40 steps"),),
         verdict=Verdict.REPRODUCED,
-        metrics=Metrics(examples_per_s=4.0, step_spread=0.12),
+        metrics=Metrics(step_s=8.0, examples_per_s=4.0, step_spread=0.12),
     )
     calm = Result(
-        Outcome.OK, verdict=Verdict.NOT_REPRODUCED, metrics=Metrics(examples_per_s=320.0, step_spread=0.02)
+        Outcome.OK,
+        verdict=Verdict.NOT_REPRODUCED,
+        metrics=Metrics(step_s=0.1, examples_per_s=320.0, step_spread=0.02),
     )
     return [
         attempt(case("storm", device, symptom, variant="jit", against="plain"), storm),
@@ -98,6 +102,30 @@ def run_on_the_cpu():
 
 def run_on_two_devices():
     return Run(Manifest(NOW, "0"), (*_repro(CPU), *_repro(GPU), *_script_that_hangs_at_times()))
+
+
+def unfinished_run_on_a_cluster():
+    symptom = Symptom("It runs out of memory", (Outcome.OOM,))
+    control = case("conv", GPU, symptom, variant="small", control=True)
+    crash = Result(Outcome.CRASH, verdict=Verdict.OTHER_FAILURE, verdict_reason="it crashed with SIGSEGV")
+    retraces = Result(Outcome.OK, findings=(Finding(Kind.RETRACING, "step was traced 40 times"),))
+    throttled = replace(EVIDENCE, gpu=GpuUse(throttling=("power cap",)))
+    silenced = replace(EVIDENCE, log_lost=True)
+    blind = Result(Outcome.OK, unmeasured=(Kind.RECOMPILE, Kind.SLOW_AUTOTUNE))
+    records = (
+        attempt(control, crash),
+        attempt(case("train", GPU), retraces, evidence=throttled),
+        attempt(case("predict", replace(GPU, name="A100")), blind, evidence=silenced),
+    )
+    manifest = Manifest(
+        NOW,
+        "0",
+        options=RunOptions(executor="slurm", fail_on=("retracing",)),
+        planned=(Planned("key", "export", "cuda:0", "2.19.1", 2),),
+        merged=("one", "two"),
+        missing=("3/3",),
+    )
+    return Run(manifest, records)
 
 
 def _compared(workload, change, exit_code, **more):

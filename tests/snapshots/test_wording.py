@@ -1,7 +1,9 @@
 """Every screen and Markdown page, word for word. conftest.py says how to renew them."""
 
 import io
+import re
 import zipfile
+from html import unescape
 from pathlib import Path
 
 import example_runs
@@ -12,7 +14,7 @@ from rich.console import Console
 from support.cli import REPOSITORY
 from tfrepro.cli import main
 from tfrepro.model import RunOptions, Triage
-from tfrepro.reports import answer, comparison, markdown, terminal, triage
+from tfrepro.reports import answer, comparison, html, markdown, terminal, triage
 from tfrepro.reports.summary import Grid
 
 OPTIONS = RunOptions(targets=("train.py",), args=("--epochs", "2"))
@@ -36,11 +38,20 @@ def titled(texts):
     return "\n".join(f"======== {title}\n{text}" for title, text in texts.items())
 
 
+def visible_text(folder):
+    """Return the words of a report.html, without its style and its charts."""
+    source = (folder / html.REPORT).read_text(encoding="utf-8")
+    source = re.sub(r"<(style|svg)\b.*?</\1>", "", source, flags=re.DOTALL)
+    words = unescape(re.sub(r"<[^>]*>", " ", source))
+    return "".join(" ".join(line.split()) + "\n" for line in words.splitlines() if line.strip())
+
+
 def test_a_run(snapshot):
     one, two = Grid(example_runs.run_on_the_cpu()), Grid(example_runs.run_on_two_devices())
     screens = {
         "one device": screen(terminal.show, one, Path("out")),
         "two devices": screen(terminal.show, two, Path("out")),
+        "unfinished": screen(terminal.show, Grid(example_runs.unfinished_run_on_a_cluster()), Path("out")),
     }
     snapshot("run.txt", titled(screens))
     snapshot("results.md", markdown.render(one))
@@ -49,6 +60,15 @@ def test_a_run(snapshot):
 def test_a_check(snapshot):
     snapshot("check.txt", screen(comparison.show, example_runs.check()))
     snapshot("comparison.md", comparison.to_markdown(example_runs.check()))
+
+
+def test_the_html_pages(snapshot, tmp_path):
+    html.write_report(tmp_path, Grid(example_runs.run_on_the_cpu()))
+    pages = {"run": visible_text(tmp_path)}
+    no_attempts = html.StoredSide(tmp_path, [])
+    html.write_comparison(tmp_path, example_runs.check(), no_attempts, no_attempts)
+    pages["check"] = visible_text(tmp_path)
+    snapshot("report-html.txt", titled(pages))
 
 
 @pytest.mark.parametrize("command", SEARCHES)

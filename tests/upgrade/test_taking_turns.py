@@ -38,7 +38,7 @@ def test_only_one_side_runs_at_a_time_and_waiting_is_no_hang(cli, tmp_path):
             step()
     """
     done = cli("check", cli.repro("r.py", body), *CHECK, "--writable", ".")
-    assert (done.returncode, "with 2 rounds in turns" in " ".join(done.stdout.split())) == (0, True)
+    assert (done.returncode, "took turns in 2 rounds" in " ".join(done.stdout.split())) == (0, True)
     assert sorted(r.repeat for r in cli.records() if r.partner and r.evidence.turns) == [4, 4, 5, 5]
     lines = [line.split() for line in (tmp_path / "order.txt").read_text().splitlines()]
     pair = list(dict.fromkeys(pid for pid, _ in lines))[-2:]

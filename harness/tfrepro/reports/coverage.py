@@ -1,22 +1,49 @@
 """What tfrepro counted as an attempt's steps, what it could not look for, and what a check covered."""
 
-from tfrepro.model import CaseComparison, Evidence, Kind, Record, Series
-from tfrepro.reports.text import count
+from tfrepro.model import CaseComparison, Coverage, Evidence, Kind, Record, Series
+from tfrepro.reports.text import count, listed
 
 _LOG_LOST = "the script silenced or redirected its log"
 
 
 def of_comparison(case: CaseComparison) -> list[str]:
-    """Return a sentence on what a case's answer rests on, and one on what it does not."""
-    if (covered := case.coverage) is None:
+    """Return a line on what a case's answer rests on, and one on what it does not."""
+    covered = case.coverage
+    if covered is None:
         return []
-    chance = f" (chance moves {covered.varying:,}, where only a large shift shows)" * bool(covered.varying)
-    turns = f", with {count(covered.turns, 'round')} in turns" * bool(covered.turns)
-    figures = f"{count(len(covered.figures), 'figure')} of time and memory{turns}"
-    lines = [
-        f"Covered: {count(covered.values, 'value')}{chance}, {count(covered.steps, 'step')} and {figures}."
-    ]
-    return lines + [f"Not covered: {'; '.join(covered.unseen)}."] * bool(covered.unseen)
+    sentences = [_compared(covered)]
+    if covered.varying:
+        sentences.append(_varying(covered))
+    if covered.turns:
+        sentences.append(f"For fair timings, the two sides took turns in {count(covered.turns, 'round')}.")
+    lines = [" ".join(sentences)]
+    if covered.unseen:
+        lines.append(f"Not covered: {'; '.join(covered.unseen)}.")
+    return lines
+
+
+def _compared(covered: Coverage) -> str:
+    things = []
+    if covered.values:
+        things.append(count(covered.values, "computed value"))
+    things += [measure.words for measure in covered.figures]
+    if not things:
+        return "Compared: no computed value, time or memory."
+    if covered.steps:
+        return f"Compared: {listed(things)}, over {count(covered.steps, 'step')}."
+    return f"Compared: {listed(things)}."
+
+
+def _varying(covered: Coverage) -> str:
+    if covered.values == 1:
+        subject = "The value varies"
+    elif covered.varying == covered.values:
+        subject = "All the values vary"
+    elif covered.varying == 1:
+        subject = "One of the values varies"
+    else:
+        subject = f"{covered.varying:,} of the values vary"
+    return f"{subject} between attempts, so only a large change would show there."
 
 
 def steps(record: Record) -> str:

@@ -69,7 +69,9 @@ def _show_table(grid: Grid, console: Console) -> None:
     if not any(cell.rate for cell in grid.cells.values()):
         return
     if any(workload.control for workload in grid.rows.values()):
-        console.print(Text("* control; ratio is examples/s over the control's.", "dim"))
+        console.print(
+            Text("* marks a control. The ratio is a variant's examples/s over its control's.", "dim")
+        )
     console.print(Text(SPREAD_LEGEND, "dim"))
 
 

@@ -174,7 +174,7 @@ def _effect(switches: Workarounds) -> str:
     else:
         effect = f"That is {best.switch.name}, which clears it in the original."
     if others:
-        effect += f" Also: {', '.join(other.switch.name for other in others)}."
+        effect += f" Other switches that help: {', '.join(other.switch.name for other in others)}."
     return effect
 
 

@@ -102,9 +102,9 @@ class CostWording(Wording):
 
     def method(self) -> str:
         return (
-            f"A trial has it above {times(self.trouble.midpoint)}x, midway between the two sides by ratio. "
-            f"Its whole 95% interval must lie above or below that, or after {MAX_ROUNDS} rounds "
-            "fit only one side."
+            f"A trial has the cost if it is above {times(self.trouble.midpoint)}x, which is midway between "
+            "the two sides. It is repeated until its whole 95% interval lies above or below that. "
+            f"After {MAX_ROUNDS} rounds, it is enough that the interval fits only one of the sides."
         )
 
     def measure(self) -> Measure:
@@ -122,8 +122,9 @@ class ChangedResultWording(Wording):
 
     def method(self) -> str:
         return (
-            f"A trial has it if this result differs from {self.reference()}'s by the rule of `check`, "
-            "towards the changed values. One attempt screens a trial, and at least three confirm it."
+            "A trial has the change if `check` would find that this result differs from "
+            f"{self.reference()}'s, in the same direction. "
+            "A trial gets one attempt at first, and at least three to confirm it."
         )
 
     def reference(self) -> str:

@@ -46,8 +46,9 @@ def _other_causes(found: Bisection) -> list[str]:
     lines = []
     if found.companions:
         lines.append(
-            "With the other packages held still the two ends did not differ, so each release has those of "
-            f"its own day. The cause is likely among: {_packages(found.companions)}."
+            "The two ends did not differ while the other packages stayed the same, so each release was "
+            "tried with the packages of its own day. "
+            f"The cause is likely among: {_packages(found.companions)}."
         )
     between = f"between {found.last} and {found.candidates[-1]}"
     if found.also_changed:
@@ -80,7 +81,7 @@ def smallest(found: Smallest, start: Mapping[str, Value]) -> Words:
     if found.out_of_time:
         words.lines.append("It may shrink further: the budget ran out.")
     for params in found.unconfirmed:
-        words.lines.append(f"Passed over {assignments(params)}, which did not hold when repeated.")
+        words.lines.append(f"{assignments(params)} had it at first, but not when it was repeated.")
     return words
 
 
@@ -98,7 +99,7 @@ def reduced(found: Reduced, args: Sequence[str]) -> Words:
         lines.append("It may shrink further: the budget ran out. Go on with --resume.")
     if found.unconfirmed:
         drafts = count(found.unconfirmed, "smaller draft")
-        lines.append(f"Passed over {drafts} that did not hold when repeated.")
+        lines.append(f"{drafts} had it at first, but not in a fresh process.")
     facts: dict[str, Value] = {
         "file": SMALLEST,
         "lines": found.lines,
@@ -131,7 +132,7 @@ def boundary(found: Boundary, search: Search) -> Words:
     if found.unsettled:
         values = " to ".join(str(value) for value in found.unsettled)
         words.lines.append(
-            f"Not settled: {found.parameter} {values}. Those tried failed otherwise or could not be read."
+            f"Not settled: {found.parameter} {values}. Trials there failed in another way or gave no answer."
         )
     return words
 

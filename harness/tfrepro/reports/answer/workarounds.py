@@ -56,14 +56,16 @@ def _price(found: Workaround, old: str) -> str:
         ratios.append(_ratio(found.against_none, "that without it", found.measure))
     if found.against_old:
         ratios.append(_ratio(found.against_old, f"that of {old}", found.measure))
-    if not ratios:
-        ratios.append("with nothing to compare, since no attempt without it finished")
-    line = f"{found.switch.name}: {found.measure.words} {found.seconds:.3g} s, {', '.join(ratios)}"
+    line = f"{found.switch.name}: {found.measure.words} {found.seconds:.3g} s"
+    if ratios:
+        line += f", {', '.join(ratios)}."
+    else:
+        line += ". No attempt finished without it, so there is nothing to compare that with."
     if found.remaining:
-        line += f"; it still has {', '.join(str(defect) for defect in found.remaining)}"
+        line += f" It still has {', '.join(str(defect) for defect in found.remaining)}."
     if found.still_changed:
-        line += f"; this still differs: {found.still_changed[0]}"
-    return f"{line}."
+        line += f" This result still differs: {found.still_changed[0]}."
+    return line
 
 
 def _ratio(ratio: Ratio, against: str, named: Measure) -> str:

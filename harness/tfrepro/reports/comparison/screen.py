@@ -27,7 +27,7 @@ def show(comparison: Comparison, console: Console) -> None:
     console.print(Text(f"new: {one_line(new)}"))
     _show_details(wording.above_the_table(comparison), comparison, console)
     console.print("", _table(comparison), sep="\n")
-    console.print(Text(f"n is attempts a side. {wording.legend(comparison)}", "dim"))
+    console.print(Text(f"n is the number of attempts on each side. {wording.legend(comparison)}", "dim"))
     _show_details(wording.below_the_table(comparison), comparison, console)
     console.print()
     _show_packages(comparison, console)

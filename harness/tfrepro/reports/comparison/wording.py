@@ -70,10 +70,10 @@ def legend(comparison: Comparison) -> str:
         sentences.append(f"Ratios are new over old, with 95% intervals; time is {time}.")
     without_import = all(case.coverage.net for case in comparison.cases if case.coverage)
     if Measure.HOST_MEMORY in measures and without_import:
-        sentences.append("Host memory is without TensorFlow's import.")
+        sentences.append("Host memory leaves out what importing TensorFlow takes.")
     sentences.append(thresholds(comparison))
     if comparison.cap:
-        sentences.append(f"At most {comparison.cap} attempts a side.")
+        sentences.append(f"Each side gets at most {comparison.cap} attempts.")
     return " ".join(sentences)
 
 

@@ -10,9 +10,9 @@ from tfrepro.catalog import source_of
 from tfrepro.diagnosis import spread
 from tfrepro.model import Finding, Kind, Outcome, Phase, Record, Verdict, Workload, assignments, figure
 from tfrepro.reports import coverage
-from tfrepro.reports.text import message
+from tfrepro.reports.text import listed, message
 
-SPREAD_LEGEND = "Spread: half the interquartile range, of repeats if any, else of steps."
+SPREAD_LEGEND = "Spread is half the interquartile range of the repeats, or else of the steps."
 
 
 class Speed(NamedTuple):
@@ -185,12 +185,12 @@ def _with_frequency(why: str, group: Sequence[Record], attempts: int) -> str:
     if attempts == 1:
         return why
     if len(group) == 1:
-        return f"1 of {attempts}: {why}"
+        return f"in 1 of {attempts} attempts: {why}"
     steps = []
     for record in group:
         if record.evidence and record.result.phase is Phase.STEP:
             steps.append(record.evidence.steps + 1)
-    frequency = f"{len(group)} of {attempts}"
+    frequency = f"in {len(group)} of {attempts} attempts"
     if len(steps) > 1:
-        frequency += f", at steps {', '.join(str(step) for step in sorted(steps))}"
-    return f"{frequency}; first: {why}"
+        frequency += f", at steps {listed([str(step) for step in sorted(steps)])}"
+    return f"{frequency}; the first time: {why}"

@@ -62,7 +62,7 @@ def _disturbed_timings(run: Run) -> list[str]:
     forked = [record for record in run.records if record.start is Start.FORK]
     if forked:
         lines.append(
-            f"Forked, so sharing a hash seed and left out of `compare`: {count(len(forked), 'attempt')}."
+            f"Forked attempts share a hash seed, so `compare` leaves them out. This run has {len(forked):,}."
         )
     return lines
 
