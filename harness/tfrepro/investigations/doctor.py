@@ -37,17 +37,24 @@ def examine(
     listener: runner.Listener,
     prove: bool = False,
 ) -> Iterator[DoctorNote]:
+    """Yield a note on each thing as it is tried. With `prove`, a workload also hangs on each device."""
     inventory = devices.discover()
+    cpu, *gpus = inventory.devices
     yield from _devices(inventory, choices)
-    yield _isolation(runner.probe_isolation(inventory.devices[0]))
-    wanted = [d for d in inventory.devices if not choices or any(_matches(r, d) for r in choices)]
-    to_prove = (wanted if choices else wanted[1:] or wanted) if prove else []
-    if prove and not choices and not wanted[1:]:
-        yield DoctorNote(
-            "gpu", "problem", "there is none to prove", "To prove the CPU alone, add --device cpu."
-        )
-    described: set[str] = set()
-    for device in wanted or inventory.devices[:1]:
+    yield _isolation(runner.probe_isolation(cpu))
+    if choices:
+        wanted = [device for device in inventory.devices if _is_chosen(device, choices)]
+        provable = wanted
+    else:
+        wanted = [cpu, *gpus]
+        provable = gpus if gpus else [cpu]
+    if prove and not choices and not gpus:
+        advice = "To prove the CPU alone, add --device cpu."
+        yield DoctorNote("gpu", "problem", "there is none to prove", advice)
+
+    described: set[str] = set()  # the interpreters
+    for device in wanted or [cpu]:
+        proves = prove and device in provable
         needs = environments.Needs(
             ("tensorflow",), extra=extra, backend=device.backend, architecture=device.architecture
         )
@@ -55,16 +62,16 @@ def examine(
             environment = environments.provide(spec, needs, listener.notice)
         except environments.BuildError as error:
             yield DoctorNote(f"{spec.label} for {device.backend}", "problem", str(error))
-            if device in to_prove:
+            if proves:
                 own = interpreter.describe(sys.executable, "tfrepro's own")
                 yield from proof.prove(own, device, listener, {})
             continue
         if environment.python not in described:
-            yield from _environment(environment, inventory.devices[0])
-        described.add(environment.python)
+            yield from _environment(environment, cpu)
+            described.add(environment.python)
         records = runner.probe(environment, device) if environment.tensorflow else {}
-        yield from _trials(environment, device, records)
-        if device in to_prove:
+        yield from _probes(environment, device, records)
+        if proves:
             yield from proof.prove(environment, device, listener, records)
 
 
@@ -79,23 +86,26 @@ def _isolation(isolation: Isolation) -> DoctorNote:
     return DoctorNote("files", "warning", unprotected(isolation), advice)
 
 
-def _matches(choice: devices.DeviceChoice, device: Device) -> bool:
-    return choice.backend is device.backend and choice.index in (None, device.index)
+def _is_chosen(device: Device, choices: Sequence[devices.DeviceChoice]) -> bool:
+    return any(
+        choice.backend is device.backend and choice.index in (None, device.index) for choice in choices
+    )
 
 
 def _devices(inventory: devices.Inventory, choices: Sequence[devices.DeviceChoice]) -> Iterator[DoctorNote]:
+    """Yield notes on the devices that are there, and then on those that are not."""
     host = devices.describe_host()
     yield DoctorNote(
         "cpu", "ok", f"{host.cpu}, {host.cores} cores, {host.memory_mib:,} MiB, {host.system} {host.release}"
     )
     for gpu in inventory.devices[1:]:
-        memory = gpu.memory_mib and f"{gpu.memory_mib:,} MiB"
-        facts = (gpu.name, gpu.architecture, memory, gpu.driver and f"driver {gpu.driver}", gpu.bus_id)
-        yield DoctorNote(gpu.label, "ok", ", ".join(str(fact) for fact in facts if fact))
+        yield DoctorNote(gpu.label, "ok", _describe_gpu(gpu))
         yield from _telemetry(gpu)
     for backend, absence in inventory.absent.items():
-        needed = absence.broken or any(choice.backend is backend for choice in choices)
-        yield DoctorNote(backend, "problem" if needed else "absent", absence.reason, absence.advice * needed)
+        if absence.broken or any(choice.backend is backend for choice in choices):
+            yield DoctorNote(backend, "problem", absence.reason, absence.advice)
+        else:
+            yield DoctorNote(backend, "absent", absence.reason)
     for choice, absence in inventory.unusable.items():
         yield DoctorNote(str(choice), "problem", absence.reason, absence.advice)
     for choice in choices:
@@ -104,6 +114,13 @@ def _devices(inventory: devices.Inventory, choices: Sequence[devices.DeviceChoic
                 inventory.select(choice)
             except CannotRunError as error:
                 yield DoctorNote(str(choice), "problem", str(error))
+
+
+def _describe_gpu(gpu: Device) -> str:
+    memory = f"{gpu.memory_mib:,} MiB" if gpu.memory_mib else ""
+    driver = f"driver {gpu.driver}" if gpu.driver else ""
+    facts = (gpu.name, gpu.architecture, memory, driver, gpu.bus_id)
+    return ", ".join(fact for fact in facts if fact)
 
 
 def _telemetry(gpu: Device) -> Iterator[DoctorNote]:
@@ -123,8 +140,9 @@ def _telemetry(gpu: Device) -> Iterator[DoctorNote]:
 
 def _environment(environment: Environment, cpu: Device) -> Iterator[DoctorNote]:
     yield DoctorNote("python", "ok", f"{environment.python_version} at {environment.python}")
-    yield from (DoctorNote(environment.label, "warning", note) for note in environment.notes)
-    builds = [name for name in TENSORFLOW_DISTRIBUTIONS if name in environment.packages]
+    for note in environment.notes:
+        yield DoctorNote(environment.label, "warning", note)
+    builds = _installed_builds(environment)
     if not builds:
         advice = "Install it there, or leave out --env and tfrepro builds an environment."
         yield DoctorNote("tensorflow", "problem", "it is not installed", advice)
@@ -144,45 +162,67 @@ def _environment(environment: Environment, cpu: Device) -> Iterator[DoctorNote]:
         yield DoctorNote("stacks", "warning", refusal, advice)
 
 
-def _trials(environment: Environment, device: Device, records: Mapping[str, Record]) -> Iterator[DoctorNote]:
+def _installed_builds(environment: Environment) -> list[str]:
+    return [name for name in TENSORFLOW_DISTRIBUTIONS if name in environment.packages]
+
+
+def _probes(environment: Environment, device: Device, records: Mapping[str, Record]) -> Iterator[DoctorNote]:
     """Yield a note on TensorFlow itself, and then one for each library that does not work."""
-    name = next((name for name in TENSORFLOW_DISTRIBUTIONS if name in environment.packages), "")
+    builds = _installed_builds(environment)
+    distribution = builds[0] if builds else ""
     for part, record in records.items():
-        result, evidence = record.result, record.evidence or Evidence(0)
-        basic = part == runner.BASIC
-        subject = f"{'tensorflow' if basic else runner.PARTS[part]} on {device.label}"
+        result = record.result
+        evidence = record.evidence or Evidence(0)
+        is_basic = part == runner.BASIC
+        name = "tensorflow" if is_basic else runner.PARTS[part]
+        subject = f"{name} on {device.label}"
         if complaint := runner.complaint(result):
-            text = (
-                f"{name} {environment.tensorflow}{'' if evidence.build else ' does not import'}: {complaint}"
-            )
-            advice = _advice(result, evidence.build, device, name)
-            yield DoctorNote(subject, "problem", text if basic else complaint, advice, evidence.log_tail)
+            if is_basic and evidence.build:
+                complaint = f"{distribution} {environment.tensorflow}: {complaint}"
+            elif is_basic:
+                complaint = f"{distribution} {environment.tensorflow} does not import: {complaint}"
+            advice = _advice(result, evidence.build, device, distribution)
+            yield DoctorNote(subject, "problem", complaint, advice, evidence.log_tail)
+        elif record.skipped:
+            yield DoctorNote(subject, "warning", result.summary)
         elif not record.ok:
-            advice = "It may be compiling kernels for a GPU newer than the build." * (not record.skipped)
+            advice = "It may be compiling kernels for a GPU newer than the build."
             yield DoctorNote(subject, "warning", result.summary, advice)
-        elif basic and evidence.build:
+        elif is_basic and evidence.build:
+            build = _describe_build(evidence.build, environment, device)
             passed = ", ".join(runner.PARTS[each] for each in records if records[each].ok)
-            yield DoctorNote(
-                subject, "ok", f"{_describe(evidence.build, environment, device)}; passed {passed}"
-            )
+            yield DoctorNote(subject, "ok", f"{build}; passed {passed}")
 
 
-def _describe(build: Build, environment: Environment, device: Device) -> str:
-    kind = "ROCm" if build.rocm else "CUDA" if build.cuda else "CPU-only"
-    parts = [build.version, f"{kind} build", *(gpu_stack(environment, build) if device.is_gpu else ())]
-    return ", ".join(parts + [f"Keras {environment.keras}"] * bool(environment.keras))
+def _describe_build(build: Build, environment: Environment, device: Device) -> str:
+    parts = [build.version]
+    if build.rocm:
+        parts.append("ROCm build")
+    elif build.cuda:
+        parts.append("CUDA build")
+    else:
+        parts.append("CPU-only build")
+    if device.is_gpu:
+        parts += gpu_stack(environment, build)
+    if environment.keras:
+        parts.append(f"Keras {environment.keras}")
+    return ", ".join(parts)
 
 
 def _advice(result: Result, build: Build | None, device: Device, distribution: str) -> str:
-    right_build = build is None or (build.cuda if device.backend is Backend.CUDA else build.rocm)
-    if device.is_gpu and not right_build:
-        return _RIGHT_BUILD[device.backend]
-    finding = result.finding(Kind.GPU_SETUP) or next(iter(result.findings), None)
-    if finding and finding.kind is Kind.GPU_SETUP and build is None and "rocm" in distribution:
+    """Say what to do about a probe that failed. `build` is None if TensorFlow did not import."""
+    if build and device.is_gpu:
+        is_made_for_it = build.cuda if device.backend is Backend.CUDA else build.rocm
+        if not is_made_for_it:
+            return _RIGHT_BUILD[device.backend]
+    gpu_setup = result.finding(Kind.GPU_SETUP)
+    if gpu_setup and build is None and "rocm" in distribution:
         return (
             "A ROCm build cannot even be imported without ROCm. Install the ROCm release that it was made "
             "for, or use AMD's rocm/tensorflow image; for the CPU alone, use the stock wheel."
         )
-    if finding:
-        return re.sub(r"^Run `tfrepro doctor`, and (.)", lambda match: match[1].upper(), finding.next_step)
+    if gpu_setup:  # its next step may be to run this very command
+        return re.sub(r"^Run `tfrepro doctor`, and (.)", lambda match: match[1].upper(), gpu_setup.next_step)
+    if result.findings:
+        return result.findings[0].next_step
     return _RIGHT_BUILD.get(device.backend, "Reinstall it, or let tfrepro build it with --env VERSION.")

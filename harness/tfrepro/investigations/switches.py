@@ -10,7 +10,9 @@ from packaging.version import Version
 from tfrepro import devices
 from tfrepro.model import Backend, Case, Conclusion, Culprit, Explanation, Kind, Record, Switch, UsageError
 
-CPU, CUDA, ROCM = (Backend.CPU,), (Backend.CUDA,), (Backend.ROCM,)
+CPU = (Backend.CPU,)
+CUDA = (Backend.CUDA,)
+ROCM = (Backend.ROCM,)
 GPU = CUDA + ROCM
 _FLAG_LISTS = ("XLA_FLAGS", "TF_XLA_FLAGS")
 _NO_JIT = 'tf.function = lambda *a, _f=tf.function, **k: _f(*a, **{**k, "jit_compile": False})'
@@ -18,6 +20,8 @@ _NO_JIT = 'tf.function = lambda *a, _f=tf.function, **k: _f(*a, **{**k, "jit_com
 
 @dataclass(frozen=True)
 class _Known:
+    """A switch, the releases of TensorFlow that have it, and the attempts for which it is worth a try."""
+
     switch: Switch
     since: str = "2.0"
     before: str = "99"
@@ -25,7 +29,7 @@ class _Known:
 
 
 def _may_use_xla(record: Record) -> bool:
-    """A compile is logged as it ends, so an attempt that died may have been in one."""
+    """Whether it may have compiled with XLA. An attempt that dies in a compile logs none."""
     return record.result.metrics.xla_compiles != 0 or not record.ok
 
 
@@ -95,7 +99,7 @@ KNOWN = (
     _Known(_variable("miopen_immediate", "TF_ROCM_USE_IMMEDIATE_MODE", "1", ROCM), since="2.2"),
     _Known(_variable("memory_growth", devices.GROWTH, "true", GPU), since="1.14"),
     _Known(_variable("async_allocator", "TF_GPU_ALLOCATOR", "cuda_malloc_async", CUDA), since="2.7"),
-    _Known(_variable("bfc_allocator", "TF_CPU_ALLOCATOR_USE_BFC", "true", CPU), "1.14", when=_uncapped),
+    _Known(_variable("bfc_allocator", "TF_CPU_ALLOCATOR_USE_BFC", "true", CPU), since="1.14", when=_uncapped),
     _Known(_variable("one_intra_op_thread", "TF_NUM_INTRAOP_THREADS", "1")),
     _Known(_variable("one_inter_op_thread", "TF_NUM_INTEROP_THREADS", "1")),
 )
@@ -106,33 +110,38 @@ NAMES = tuple(known.switch.name for known in KNOWN)
 
 def named(name: str, case: Case, variables: Mapping[str, str], declared: Sequence[Switch]) -> Switch | None:
     """Return a switch in the form that suits a case, or None if it does nothing there."""
-    forms = (*declared, *(known.switch for known in _for_release(case.environment.tensorflow or "")))
-    fitting = (s for s in forms if s.name == name and (not s.devices or case.device.backend in s.devices))
-    return next((_keeping_flags(switch, {**os.environ, **variables}) for switch in fitting), None)
+    known = [each.switch for each in _for_release(case.environment.tensorflow or "")]
+    for switch in (*declared, *known):
+        if switch.name == name and _suits_device(switch, case):
+            return _keeping_flags(switch, {**os.environ, **variables})
+    return None
 
 
 def applicable(record: Record, declared: Sequence[Switch] = ()) -> list[Switch]:
-    """The switches that could change anything about this attempt, the repro's own first."""
-    named: dict[str, Switch] = {}
-    for switch in (*declared, *_known(record)):
-        if switch.devices and record.case.device.backend not in switch.devices:
+    """Return the switches that could change anything about this attempt, the repro's own first."""
+    found: list[Switch] = []
+    for switch in (*declared, *_worth_trying(record)):
+        if not _suits_device(switch, record.case) or _in_force(switch, record):
             continue
-        if not _in_force(switch, record) and not any(_same(switch, other) for other in named.values()):
-            named.setdefault(switch.name, _keeping_flags(switch, record.variables))
-    return list(named.values())
+        if not any(switch.name == other.name or _same_effect(switch, other) for other in found):
+            found.append(_keeping_flags(switch, record.variables))
+    return found
 
 
 def likely(record: Record, explained: Conclusion | None) -> Iterator[str]:
     """Yield the names of the switches that turn off what a trouble was seen to lie in."""
-    suspects = explained.suspects[:1] if isinstance(explained, Explanation) and explained.decided else ()
-    if any("_Mkl" in suspect.detail for suspect in suspects):
+    suspect = None
+    if isinstance(explained, Explanation) and explained.decided and explained.suspects:
+        suspect = explained.suspects[0]
+    if suspect and "_Mkl" in suspect.detail:  # the names of oneDNN's kernels start so
         yield "onednn_off"
-    compiles = any(suspect.kind is Culprit.COMPILING for suspect in suspects)
-    if compiles or record.result.finding(Kind.XLA_UNSUPPORTED) or record.result.finding(Kind.RECOMPILE):
+    time_in_xla = suspect and suspect.kind is Culprit.COMPILING
+    if time_in_xla or record.result.finding(Kind.XLA_UNSUPPORTED) or record.result.finding(Kind.RECOMPILE):
         yield "xla_off"
 
 
 def lifts_cap(switch: Switch, record: Record) -> bool:
+    """Whether a switch would undo the attempt's cap on memory."""
     try:
         devices.check_overrides(switch.variables, capped=not _uncapped(record))
     except UsageError:
@@ -140,19 +149,28 @@ def lifts_cap(switch: Switch, record: Record) -> bool:
     return False
 
 
-def _known(record: Record) -> Iterator[Switch]:
-    build = record.evidence and record.evidence.build
-    release = build.version if build else record.case.environment.tensorflow or ""
-    return (known.switch for known in _for_release(release) if known.when(record))
+def _suits_device(switch: Switch, case: Case) -> bool:
+    return not switch.devices or case.device.backend in switch.devices
+
+
+def _worth_trying(record: Record) -> list[Switch]:
+    release = record.case.environment.tensorflow or ""
+    if record.evidence and record.evidence.build:
+        release = record.evidence.build.version
+    return [known.switch for known in _for_release(release) if known.when(record)]
 
 
 def _for_release(release: str) -> list[_Known]:
     # Only the numbers: a nightly's or a vendor's suffix would sort before the release that it is built from.
     numbers = re.match(r"\d+\.\d+", release)
-    return [k for k in KNOWN if numbers and Version(k.since) <= Version(numbers[0]) < Version(k.before)]
+    if numbers is None:
+        return []
+    version = Version(numbers[0])
+    return [known for known in KNOWN if Version(known.since) <= version < Version(known.before)]
 
 
 def _in_force(switch: Switch, record: Record) -> bool:
+    """Whether an attempt is known to have had the switch already."""
     workload = record.case.workload
     return (
         switch.variables.items() <= (record.variables | workload.variables).items()
@@ -161,14 +179,14 @@ def _in_force(switch: Switch, record: Record) -> bool:
     )
 
 
-def _same(one: Switch, other: Switch) -> bool:
+def _same_effect(one: Switch, other: Switch) -> bool:
     return (one.params, one.variables, one.setup) == (other.params, other.variables, other.setup)
 
 
 def _keeping_flags(switch: Switch, given: Mapping[str, str]) -> Switch:
-    """One switch at a time: the flags that are already set stay, and the last of a name wins."""
-    variables = {
-        name: f"{given.get(name, '')} {value}".strip() if name in _FLAG_LISTS else value
-        for name, value in switch.variables.items()
-    }
+    """Return a switch that adds its flags to those that are set already. XLA takes the last of a name."""
+    variables = dict(switch.variables)
+    for name in _FLAG_LISTS:
+        if name in variables:
+            variables[name] = f"{given.get(name, '')} {variables[name]}".strip()
     return replace(switch, variables=variables)

@@ -2,133 +2,205 @@
 
 import collections
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from tfrepro.investigations.explaining.inspector import Inspected, Inspector, Trace
-from tfrepro.model import Culprit, Explanation, Failure, Kind, Suspect, Topic
+from tfrepro.model import Culprit, Explanation, Failure, Kind, Place, Suspect, Topic
 
-REPEATS = 3
-MOST_VALUES, MOST_ARGUMENTS = 3, 4
+MIN_REPEATS = 3  # the traces or compiles of one function that make it a suspect
+MAX_VALUES = 3  # that are listed of one argument
+MAX_ARGUMENTS = 4
 # These make XLA log each compile's arguments, and why it needs some of them as constants.
 _LOGGERS = "device_compiler=3,xla_compilation_cache=3,const_analysis=4"
 _COMPILE = re.compile(
     r"\] num_inputs=\d+\n(.*?)\] Compilation cache entry hit: (\d) signature: (?:__inference_)?([\w<>]+)",
     re.DOTALL,
 )
-_ARGUMENT = re.compile(
-    r"\] (\d+): kind=([\w-]+)(?: name=(\S+))? type=(\w+) shape=(\[.*?\])(?:.*? values: (.*))?"
-)
+_ARGUMENT = re.compile(r"\] \d+: kind=[\w-]+(?: name=(\S+))? type=(\w+) shape=(\[.*?\])(?:.*? values: (.*))?")
 _ANALYSIS = re.compile(r"must-be-const (node|inputs of) (\S+)|(\S+) must be const \(is ")
 
 
+class _Argument(NamedTuple):
+    """One argument of one compile, as XLA logged it."""
+
+    name: str
+    dtype: str
+    shape: str
+    values: str  # only of a constant
+
+
+class _Reader(NamedTuple):
+    """A node of the graph that needs one of its inputs to be a constant."""
+
+    for_itself: bool  # or else only because its own output must be one
+    node: str
+
+
 def repeated(inspector: Inspector, failure: Failure) -> Explanation:
-    compiles = failure.signature.what == Kind.RECOMPILE
-    topic, own = Topic.RECOMPILING if compiles else Topic.RETRACING, inspector.witness.variables
-    variables = {"TF_CPP_VMODULE": ",".join(filter(None, [_LOGGERS, own.get("TF_CPP_VMODULE")]))}
-    look = inspector.look("calls recorded", {"what": "traces"}, variables=variables if compiles else {})
+    """Explain a function that is traced or compiled again and again."""
+    recompiles = failure.signature.what == Kind.RECOMPILE
+    variables = {}
+    if recompiles:
+        own_loggers = inspector.witness.variables.get("TF_CPP_VMODULE")
+        variables["TF_CPP_VMODULE"] = f"{_LOGGERS},{own_loggers}" if own_loggers else _LOGGERS
+    look = inspector.look("calls recorded", {"what": "traces"}, variables=variables)
+
     # Each trace is compiled, so retracing explains both.
-    found = _retraced(inspector, look.seen.traces)
-    if compiles and not (found and found.decided):
-        found = _recompiled(inspector, look.seen, inspector.log(look.record)) or found
-    return found or Explanation(
-        topic, doubt=f"no function was seen to be made {REPEATS} times: {look.problem}"
-    )
+    retraced = _retraced(inspector, look.seen.traces)
+    if retraced and retraced.decided:
+        return retraced
+    if recompiles:
+        recompiled = _recompiled(inspector, look.seen, inspector.log(look.record))
+        if recompiled:
+            return recompiled
+    if retraced:
+        return retraced
+    topic = Topic.RECOMPILING if recompiles else Topic.RETRACING
+    return Explanation(topic, doubt=f"no function was seen to be made {MIN_REPEATS} times: {look.problem}")
 
 
-def _retraced(inspector: Inspector, traces: Sequence[Trace]) -> Explanation | None:
-    groups = collections.defaultdict(list)
-    for trace in traces:
-        groups[trace.name, trace.defined].append(trace)
-    if len(group := max(groups.values(), key=len, default=[])) < REPEATS:
+def _retraced(inspector: Inspector, all_traces: Sequence[Trace]) -> Explanation | None:
+    """Explain the function that was traced most often. Returns None if none was traced often."""
+    by_function = collections.defaultdict(list)
+    for trace in all_traces:
+        by_function[trace.name, trace.defined].append(trace)
+    traces = max(by_function.values(), key=len, default=[])
+    if len(traces) < MIN_REPEATS:
         return None
-    last, place = group[-1], inspector.code.place(group[-1].place)
-    if len({trace.number for trace in group}) * 2 > len(group):
-        suspects = [
-            Suspect(
-                Culprit.FUNCTION,
-                last.name,
-                place=inspector.code.place(last.defined) or place,
-                count=len(group),
-            )
-        ]
+    last = traces[-1]
+    place = inspector.code.place(last.place)
+    function_objects = {trace.number for trace in traces}
+    if len(function_objects) > len(traces) / 2:  # the tf.function itself is made anew
+        defined = inspector.code.place(last.defined) or place
+        suspects = [Suspect(Culprit.FUNCTION, last.name, place=defined, count=len(traces))]
     else:
-        values = {name: [trace.arguments.get(name, "nothing") for trace in group] for name in last.arguments}
-        suspects = [
-            Suspect(Culprit.ARGUMENT, name, place=place, detail=_listed(each), count=len(set(each)))
-            for name, each in values.items()
-            if len(set(each)) > 1
-        ]
-    suspects.sort(key=lambda suspect: -(suspect.count or 0))
-    doubt = f"{last.name} is traced again, but its arguments look alike" * (not suspects)
-    return Explanation(Topic.RETRACING, tuple(suspects[:MOST_ARGUMENTS]), doubt, last.name, place)
+        suspects = []
+        for name in last.arguments:
+            values = [trace.arguments.get(name, "nothing") for trace in traces]
+            if len(set(values)) > 1:
+                suspects.append(_changing(name, values, place))
+        suspects.sort(key=lambda suspect: suspect.count or 0, reverse=True)
+    doubt = "" if suspects else f"{last.name} is traced again, but its arguments look alike"
+    return Explanation(Topic.RETRACING, tuple(suspects[:MAX_ARGUMENTS]), doubt, last.name, place)
 
 
 def _recompiled(inspector: Inspector, seen: Inspected, log: str) -> Explanation | None:
-    compiles: dict[str, list[list[tuple[str, ...]]]] = collections.defaultdict(list)
-    for arguments, hit, name in _COMPILE.findall(log):
-        compiles[name] += [_ARGUMENT.findall(arguments)] * (hit == "0")
-    name = max(compiles, key=lambda name: len(compiles[name]), default="")
-    if len(compiles[name]) < REPEATS:
+    """Explain the function that was compiled most often. Returns None if none was compiled often."""
+    logged_name, compiles = _most_compiled(log)
+    if len(compiles) < MIN_REPEATS:
         return None
-    function = re.sub(r"_\d+$", "", name)
+    function = re.sub(r"_\d+$", "", logged_name)
     graph = seen.functions.get(function)
     place = inspector.code.place(graph.place) if graph else None
-    shapes, constants, inputs = [], [], []
-    for index, calls in enumerate(zip(*compiles[name], strict=False)):
+
+    changing_shapes = []
+    changing_constants = []
+    constant_nodes = []
+    for index, versions in enumerate(zip(*compiles, strict=False)):  # of one argument
         node = graph.inputs[index] if graph and index < len(graph.inputs) else f"argument {index + 1}"
-        label = re.sub(r"/\d+$", "", calls[0][2]) or node
-        sizes, values = [f"{call[3]} {call[4]}" for call in calls], [call[5].rstrip(">") for call in calls]
-        if len(set(sizes)) > 1:
-            shapes.append(Suspect(Culprit.ARGUMENT, label, "", place, _listed(sizes), count=len(set(sizes))))
+        name = re.sub(r"/\d+$", "", versions[0].name) or node
+        shapes = [f"{argument.dtype} {argument.shape}" for argument in versions]
+        values = [argument.values.rstrip(">") for argument in versions]
+        if len(set(shapes)) > 1:
+            changing_shapes.append(_changing(name, shapes, place))
         elif len(set(values)) > 1:
-            constants.append(
-                Suspect(Culprit.ARGUMENT, label, "", place, _listed(values), count=len(set(values)))
-            )
-            inputs.append(re.sub(r"\W", "_", node).lower())
-    needs = [] if shapes else list(_needing(inspector, seen, log, inputs))
-    changing = shapes or constants
-    if len(changing) > MOST_ARGUMENTS:
-        changing = [
-            Suspect(Culprit.ARGUMENT, f"{changing[0].name} and {len(changing) - 1} more", place=place)
-        ]
-    suspects = (*needs[:MOST_ARGUMENTS], *changing)
-    doubt = f"{function} is compiled again, but what the log shows of its arguments is alike" * (not suspects)
-    return Explanation(Topic.RECOMPILING, suspects, doubt, function, place)
+            changing_constants.append(_changing(name, values, place))
+            constant_nodes.append(re.sub(r"\W", "_", node).lower())
+
+    if changing_shapes:
+        suspects = _summarised(changing_shapes)
+    else:
+        ops = _ops_that_need(inspector, seen, log, constant_nodes)
+        suspects = ops[:MAX_ARGUMENTS] + _summarised(changing_constants)
+    doubt = ""
+    if not suspects:
+        doubt = f"{function} is compiled again, but what the log shows of its arguments is alike"
+    return Explanation(Topic.RECOMPILING, tuple(suspects), doubt, function, place)
 
 
-def _needing(inspector: Inspector, seen: Inspected, log: str, inputs: Sequence[str]) -> Iterator[Suspect]:
-    """Yield the ops for whose sake these inputs of the function are constants, by how many each needs."""
-    askers: dict[str, set[tuple[bool, str]]] = collections.defaultdict(
-        set
-    )  # whether each needs it for itself
-    asker = False, ""
-    for role, node, needed in _ANALYSIS.findall(log):
-        if node:
-            asker = role == "inputs of", node
-        elif needed:
-            askers[needed].add(asker)
-    votes: collections.Counter[str] = collections.Counter()
-    for start in inputs:
-        pending, visited, found = [(start, "")], {start}, set()
-        while pending:
-            node, scoped = pending.pop(0)
-            for needs, other in sorted(askers[node]):
-                # A gradient's node is made by no line, so the last one on the way with a scope stands for it.
-                named = other if _is_placed(other, seen, needs and "PartitionedCall" not in other) else scoped
-                found |= {named or other} if needs else set()
-                pending += [(other, named)] * (not needs and other not in visited)
-                visited |= {other} if not needs else set()
-        votes.update(found)
-    for node, count in votes.most_common():
-        made, own = (inspector.code.place(where) for where in seen.nodes.get(node, ("", "")))
-        scope, _, op = node.rpartition("/")
-        yield Suspect(Culprit.CONSTANT, op, scope, made or own, count=count)
+def _most_compiled(log: str) -> tuple[str, list[list[_Argument]]]:
+    """Return the function that XLA compiled most often, and the arguments of each of its compiles."""
+    compiles: dict[str, list[list[_Argument]]] = collections.defaultdict(list)
+    for arguments, cache_hit, name in _COMPILE.findall(log):
+        if cache_hit == "0":
+            compiles[name].append([_Argument(*found) for found in _ARGUMENT.findall(arguments)])
+    name = max(compiles, key=lambda name: len(compiles[name]), default="")
+    return name, compiles[name]
 
 
-def _is_placed(node: str, seen: Inspected, direct: bool) -> bool:
-    return not node.startswith("gradient") and ("/" in node or (direct and node in seen.nodes))
-
-
-def _listed(values: Sequence[str]) -> str:
+def _changing(name: str, values: Sequence[str], place: Place | None) -> Suspect:
+    """Return an argument that took these values or shapes in turn."""
     distinct = list(dict.fromkeys(values))
-    return ", then ".join(distinct[:MOST_VALUES]) + " and so on" * (len(distinct) > MOST_VALUES)
+    detail = ", then ".join(distinct[:MAX_VALUES])
+    if len(distinct) > MAX_VALUES:
+        detail += " and so on"
+    return Suspect(Culprit.ARGUMENT, name, place=place, detail=detail, count=len(distinct))
+
+
+def _summarised(arguments: list[Suspect]) -> list[Suspect]:
+    """Return the arguments, or one suspect for them all if they are too many."""
+    if len(arguments) <= MAX_ARGUMENTS:
+        return arguments
+    first = arguments[0]
+    return [Suspect(Culprit.ARGUMENT, f"{first.name} and {len(arguments) - 1} more", place=first.place)]
+
+
+def _ops_that_need(inspector: Inspector, seen: Inspected, log: str, inputs: Sequence[str]) -> list[Suspect]:
+    """Return the ops for whose sake these inputs of the function are constants, by how many each needs."""
+    readers = _readers_of_constants(log)
+    counts: collections.Counter[str] = collections.Counter()
+    for node in inputs:
+        counts.update(sorted(_final_readers(node, readers, seen)))
+    suspects = []
+    for node, count in counts.most_common():
+        made_at, users_line = seen.nodes.get(node, ("", ""))
+        place = inspector.code.place(made_at) or inspector.code.place(users_line)
+        scope, _, op = node.rpartition("/")
+        suspects.append(Suspect(Culprit.CONSTANT, op, scope, place, count=count))
+    return suspects
+
+
+def _readers_of_constants(log: str) -> dict[str, set[_Reader]]:
+    """Return, for each node that must be a constant, the nodes that need it to be one.
+
+    XLA's analysis logs a reader, and then each of the nodes that this needs.
+    """
+    readers = collections.defaultdict(set)
+    reader = _Reader(for_itself=False, node="")
+    for role, reading_node, constant_node in _ANALYSIS.findall(log):
+        if reading_node:
+            reader = _Reader(for_itself=role == "inputs of", node=reading_node)
+        else:
+            readers[constant_node].add(reader)
+    return readers
+
+
+def _final_readers(start: str, readers: dict[str, set[_Reader]], seen: Inspected) -> set[str]:
+    """Follow a constant through the graph, and return the nodes that need it for themselves.
+
+    A gradient's node is made by no line, so the last node on the way that has a place stands for it.
+    """
+    found = set()
+    visited = {start}
+    pending = collections.deque([(start, "")])
+    while pending:
+        node, last_placed = pending.popleft()
+        for reader in sorted(readers.get(node, ())):
+            placed = reader.node if _has_place(reader, seen) else last_placed
+            if reader.for_itself:
+                found.add(placed or reader.node)
+            elif reader.node not in visited:
+                visited.add(reader.node)
+                pending.append((reader.node, placed))
+    return found
+
+
+def _has_place(reader: _Reader, seen: Inspected) -> bool:
+    """Whether a node tells the user where to look: it lies in a scope, or is an op that a known line made."""
+    node = reader.node
+    if node.startswith("gradient"):
+        return False
+    if "/" in node:
+        return True
+    return reader.for_itself and "PartitionedCall" not in node and node in seen.nodes

@@ -1,12 +1,25 @@
 """The user's line, and the op or native frame, of an error, a crash or a hang."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tfrepro.diagnosis import root_cause, telling_frame
 from tfrepro.investigations.explaining.inspector import Inspector
-from tfrepro.model import Culprit, Explanation, Failure, Frame, Kind, Outcome, Suspect, ThreadStack, Topic
+from tfrepro.model import (
+    Culprit,
+    Explanation,
+    Failure,
+    Frame,
+    Kind,
+    Outcome,
+    Place,
+    Raised,
+    Record,
+    Suspect,
+    ThreadStack,
+    Topic,
+)
 from tfrepro.supervisor import PORTABLE
 
 HELD_S = 2.0  # without any work, after which a thread is taken to be held at its crash
@@ -14,82 +27,158 @@ _QUOTED = re.compile(r'File "([^"\n]+)", line (\d+)')
 
 
 def located(inspector: Inspector, failure: Failure) -> Explanation:
-    record, what = inspector.witness, failure.signature.what
-    threads = record.evidence.threads if record.evidence else ()
+    """Say where a failure happens, for those that have no method of their own."""
+    record = inspector.witness
+    what = failure.signature.what
     if what == Outcome.ERROR:
         suspects = of_exception(inspector, failure.signature.op)
     elif what == Outcome.CRASH:
-        suspects = list(_of_threads(inspector, _held_at_crash(inspector) or threads))
-        if failure.signature.op and not (record.evidence and record.evidence.importing):
-            suspects.append(Suspect(Culprit.OP, failure.signature.op))
+        suspects = _of_crash(inspector, failure.signature.op)
     elif what in (Outcome.HANG, Outcome.TIMEOUT):
-        suspects = list(_of_threads(inspector, threads))
+        suspects = list(_of_threads(inspector, _threads(record)))
     else:
-        details = next(finding.details for finding in record.result.findings if finding.kind == what)
-        op, node = (str(details.get(name, "")) for name in ("op", "node"))
-        suspects = [Suspect(Culprit.OP, op or node, node * bool(op))] * bool(op or node)
-    advice = "; tf.debugging.enable_check_numerics() finds the first op with a NaN" * (what == Kind.NAN_LOSS)
-    return Explanation(
-        Topic.FAILURE, tuple(suspects), f"no line, op or frame is known for it{advice}" * (not suspects)
-    )
+        suspects = _of_finding(record, what)
+    if suspects:
+        return Explanation(Topic.FAILURE, tuple(suspects))
+    doubt = "no line, op or frame is known for it"
+    if what == Kind.NAN_LOSS:
+        doubt += "; tf.debugging.enable_check_numerics() finds the first op with a NaN"
+    return Explanation(Topic.FAILURE, doubt=doubt)
 
 
 def of_exception(inspector: Inspector, op: str = "") -> list[Suspect]:
     """Return the op that failed and the line that made it, and the line that was running."""
     record = inspector.witness
-    if not (raised := record.evidence and record.evidence.raised):
+    raised = record.evidence.raised if record.evidence else None
+    if raised is None:
         return []
-    details = next(
-        (f.details for f in record.result.findings if f.kind in (Kind.OOM_DEVICE, Kind.OOM_HOST)), {}
-    )
-    op, running = (
-        op or root_cause(raised).op or str(details.get("op", "")),
-        inspector.code.innermost(raised.frames),
-    )
-    # A graph's error quotes the stack that made the op, and AutoGraph's the lines that it had rewritten.
-    quoted = (Frame("", file, int(line)) for file, line in _QUOTED.findall(raised.message + raised.cause))
-    made = inspector.code.innermost(quoted)
-    shape = f"shape {details['shape']}" if "shape" in details else ""
-    node = str(details.get("node", ""))
-    asked = float(details.get("bytes", 0)) / 2**20 or None
-    suspects = [Suspect(Culprit.OP, op, node * (node != op), made or running, shape, new=asked)] * bool(op)
-    suspects += [Suspect(Culprit.LINE, place=made)] * bool(made and not op)
+    oom = _details(record, Kind.OOM_DEVICE, Kind.OOM_HOST)
+    if not op:
+        op = root_cause(raised).op or str(oom.get("op", ""))
+    made_at = _quoted_line(inspector, raised)
+    running = inspector.code.innermost(raised.frames)
+
+    suspects = []
+    if op:
+        suspects.append(_failed_op(op, made_at or running, oom))
+    elif made_at:
+        suspects.append(Suspect(Culprit.LINE, place=made_at))
     if running and all(suspect.place != running for suspect in suspects):
         suspects.append(Suspect(Culprit.LINE, place=running))
-    for frame in raised.frames[-1:] if not op and made in (None, running) else ():
-        if (place := inspector.code.place(f"{frame.file}:{frame.line}")) and not place.code:
+    # If nothing says more than the running line, name the library's function that raised.
+    if not op and made_at in (None, running) and raised.frames:
+        frame = raised.frames[-1]
+        place = _place_of(inspector, frame)
+        if place and not place.code:
             suspects.append(Suspect(Culprit.FRAME, frame.function, place=place))
     return suspects
 
 
+def _quoted_line(inspector: Inspector, raised: Raised) -> Place | None:
+    """Return the user's innermost line that an exception's message quotes.
+
+    A graph's error quotes the stack that made the op, and AutoGraph's the lines that it had rewritten.
+    """
+    frames = [Frame("", file, int(line)) for file, line in _QUOTED.findall(raised.message + raised.cause)]
+    return inspector.code.innermost(frames)
+
+
+def _failed_op(op: str, place: Place | None, oom: Mapping[str, str | int | float]) -> Suspect:
+    """Return an op, with what it asked for if it ran out of memory."""
+    node = str(oom.get("node", ""))
+    layer = "" if node == op else node
+    shape = f"shape {oom['shape']}" if "shape" in oom else ""
+    asked_mib = float(oom["bytes"]) / 2**20 if oom.get("bytes") else None
+    return Suspect(Culprit.OP, op, layer, place, shape, new=asked_mib)
+
+
+def _of_finding(record: Record, kind: str) -> list[Suspect]:
+    details = _details(record, kind)
+    op = str(details.get("op", ""))
+    node = str(details.get("node", ""))
+    if op:
+        return [Suspect(Culprit.OP, op, node)]
+    if node:
+        return [Suspect(Culprit.OP, node)]
+    return []
+
+
+def _details(record: Record, *kinds: str) -> Mapping[str, str | int | float]:
+    """Return the details of an attempt's first finding of one of these kinds."""
+    for finding in record.result.findings:
+        if finding.kind in kinds:
+            return finding.details
+    return {}
+
+
+def _of_crash(inspector: Inspector, op: str) -> list[Suspect]:
+    record = inspector.witness
+    threads = _held_at_crash(inspector) or _threads(record)
+    suspects = list(_of_threads(inspector, threads))
+    in_import = record.evidence and record.evidence.importing
+    if op and not in_import:
+        suspects.append(Suspect(Culprit.OP, op))
+    return suspects
+
+
 def _of_threads(inspector: Inspector, threads: Sequence[ThreadStack]) -> Iterator[Suspect]:
-    placed = [(thread, inspector.code.innermost(thread.frames)) for thread in threads]
-    parent = min((thread.pid for thread in threads), default=0)
-    for thread, place in placed:
-        python = [f for f in thread.frames if not f.native and "/tfrepro/worker/" not in f.file][-1:]
-        who = "in a child" if thread.pid != parent else "in another thread" * (thread.tid != thread.pid)
+    """Yield the user's line of each thread, and the native or else the library's frame that it is in."""
+    parent_pid = min((thread.pid for thread in threads), default=0)
+    for thread in threads:
+        who = _who(thread, parent_pid)
+        place = inspector.code.innermost(thread.frames)
         if place:
             yield Suspect(Culprit.LINE, place=place, detail=who)
-        if frame := telling_frame(thread):
-            library = frame.file.rpartition("/")[2]
-            yield Suspect(Culprit.FRAME, frame.function, detail=", ".join(filter(None, [library, who])))
-        elif place and (inner := inspector.code.place(f"{python[0].file}:{python[0].line}")) != place:
-            yield Suspect(Culprit.FRAME, python[0].function, place=inner, detail=who)
+        native = telling_frame(thread)
+        if native:
+            library = native.file.rpartition("/")[2]
+            detail = ", ".join(part for part in (library, who) if part)
+            yield Suspect(Culprit.FRAME, native.function, detail=detail)
+        elif place:
+            frames = [frame for frame in _python_frames(thread) if "/tfrepro/worker/" not in frame.file]
+            innermost = _place_of(inspector, frames[-1])
+            if innermost != place:
+                yield Suspect(Culprit.FRAME, frames[-1].function, place=innermost, detail=who)
+
+
+def _who(thread: ThreadStack, parent_pid: int) -> str:
+    if thread.pid != parent_pid:
+        return "in a child"
+    if thread.tid != thread.pid:
+        return "in another thread"
+    return ""
 
 
 def _held_at_crash(inspector: Inspector) -> list[ThreadStack]:
-    """Return the main thread and the one that crashed, with native frames, which a crash does not leave."""
-    record = inspector.witness
-    if PORTABLE or not record.evidence:
+    """Return the thread that crashed, with native frames, which a crash does not leave.
+
+    An inspection pauses the thread at its crash, where its stack can be read. If none of the user's code is
+    on that stack, the main thread comes before it.
+    """
+    witness = inspector.witness
+    if PORTABLE or not witness.evidence:
         return []
-    limits = replace(record.limits, blocked_s=HELD_S, deadline_s=2 * record.evidence.wall_s + 15)
-    evidence = inspector.look("held at its crash", {"what": "crash"}, limits=limits).record.evidence
-    for thread in evidence.threads if evidence else ():
-        if held := [at for at, frame in enumerate(thread.frames) if frame.function.endswith("pause")]:
-            crashed = replace(thread, frames=thread.frames[: held[-1]])
-            main = [
-                replace(t, frames=tuple(f for f in t.frames if not f.native))
-                for t in record.evidence.threads[:1]
-            ]
-            return [crashed] if inspector.code.innermost(thread.frames) else [*main, crashed]
+    limits = replace(witness.limits, blocked_s=HELD_S, deadline_s=2 * witness.evidence.wall_s + 15)
+    look = inspector.look("held at its crash", {"what": "crash"}, limits=limits)
+    for thread in _threads(look.record):
+        pauses = [index for index, frame in enumerate(thread.frames) if frame.function.endswith("pause")]
+        if not pauses:
+            continue
+        crashed = replace(thread, frames=thread.frames[: pauses[-1]])
+        if inspector.code.innermost(thread.frames) or not witness.evidence.threads:
+            return [crashed]
+        main = witness.evidence.threads[0]
+        return [replace(main, frames=_python_frames(main)), crashed]
     return []
+
+
+def _threads(record: Record) -> Sequence[ThreadStack]:
+    return record.evidence.threads if record.evidence else ()
+
+
+def _python_frames(thread: ThreadStack) -> tuple[Frame, ...]:
+    return tuple(frame for frame in thread.frames if not frame.native)
+
+
+def _place_of(inspector: Inspector, frame: Frame) -> Place | None:
+    return inspector.code.place(f"{frame.file}:{frame.line}")

@@ -1,97 +1,138 @@
-"""Find the first layer that differs when both sides are given the same weights and inputs."""
+"""Find the first layer that differs when both sides are given the same weights and inputs.
+
+The old side records each use of a model, and then both sides replay those uses. What differs in the old
+side's own replay is chance.
+"""
 
 import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from tfrepro.investigations.explaining.inspector import Check, Inspector, Look, Use
-from tfrepro.model import ChangedResult, Culprit, Explanation, Suspect, Topic, Value
+from tfrepro.model import ChangedResult, Culprit, Explanation, Place, Suspect, Topic, Value
 from tfrepro.trouble.results import ROUNDING
 
 EXCHANGE = ".replay"  # holds the user's weights and data, so it goes as soon as both sides have read it
 MARGIN = 10  # over the rounding of one op, which each layer adds to
-# What was replaced, so that no later difference comes of it.
+# What a replay replaces by the recorded one, so that no later difference comes of it.
 _GIVEN = (Culprit.INPUTS, Culprit.WEIGHTS, Culprit.TRAINING)
+_NO_MODEL = "it uses no Keras model whose layers could be compared"
+
+
+@dataclass
+class _Walk:
+    """What the checks of one use show, up to the first that differs or cannot be judged."""
+
+    agreed: int = 0  # layers
+    given: list[Check] = field(default_factory=list)  # what the model was given that differs
+    computed: Check | None = None  # the first thing that it computes that differs
+    doubt: str = ""
 
 
 def first_difference(inspector: Inspector, change: ChangedResult) -> Explanation:
+    """Explain a changed result by the first thing that differs in one of the workload's models."""
+    place = inspector.code.place(change.where)
     folder = (inspector.folder / EXCHANGE).absolute()
     folder.mkdir(exist_ok=True)
-
-    def look(tag: str, *, old: bool) -> Look:
-        options: dict[str, Value] = {"what": "layers", "folder": str(folder), "records": tag == "recorded"}
-        return inspector.look(tag, options, old=old, exchange=folder)
-
-    recorded = look("recorded", old=True)
-    # The old side replays it too. What differs there is chance.
-    looks = [look("replayed", old=old) for old in (True, False)] if recorded.seen.uses else []
+    recording = _look(inspector, folder, old=True, records=True)
+    if not recording.seen.uses:
+        shutil.rmtree(folder)
+        return Explanation(Topic.RESULT, doubt=recording.seen.problem or _NO_MODEL, place=place)
+    control = _look(inspector, folder, old=True, records=False).seen
+    replay = _look(inspector, folder, old=False, records=False).seen
     shutil.rmtree(folder)
-    place = inspector.code.place(change.where)
-    if not looks or not any(use.checks for use in looks[1].seen.uses):
-        why = (looks or [recorded])[
-            -1
-        ].seen.problem or "it uses no Keras model whose layers could be compared"
-        return Explanation(Topic.RESULT, doubt=why, place=place)
-    pairs = [
-        (a, b) for a, b in zip(looks[0].seen.uses, looks[1].seen.uses, strict=False) if a.place == b.place
-    ]
+    if not any(use.checks for use in replay.uses):
+        return Explanation(Topic.RESULT, doubt=replay.problem or _NO_MODEL, place=place)
+
     limit = max(change.tolerance, _rounding(inspector))
-    found = [_compare(inspector, control, use, limit) for control, use in pairs]
-    # A difference in what a model computes says more than one in what it was given.
-    best = min(
-        found, key=lambda e: (not e.decided, not e.suspects or e.suspects[0].kind in _GIVEN), default=None
-    )
-    if best and (best.decided or not looks[1].seen.problem):
+    explanations = []
+    for control_use, use in zip(control.uses, replay.uses, strict=False):
+        if control_use.place == use.place:
+            explanations.append(_compare(inspector, control_use, use, limit))
+    best = max(explanations, key=_strength, default=None)
+    if best and (best.decided or not replay.problem):
         return best
-    return Explanation(
-        Topic.RESULT, doubt=looks[1].seen.problem or "the sides use their models at other lines", place=place
-    )
+    doubt = replay.problem or "the sides use their models at other lines"
+    return Explanation(Topic.RESULT, doubt=doubt, place=place)
+
+
+def _look(inspector: Inspector, folder: Path, *, old: bool, records: bool) -> Look:
+    options: dict[str, Value] = {"what": "layers", "folder": str(folder), "records": records}
+    return inspector.look("recorded" if records else "replayed", options, old=old, exchange=folder)
+
+
+def _strength(explanation: Explanation) -> int:
+    """Rank an explanation. A difference in what a model computes says more than one in what it was given."""
+    if not explanation.decided:
+        return 0
+    return 1 if explanation.suspects[0].kind in _GIVEN else 2
 
 
 def _rounding(inspector: Inspector) -> float:
+    """Return the relative difference that rounding can make, in the coarsest type that the workload uses."""
     record = inspector.witness
-    types = record.evidence.outputs.dtypes if record.evidence and record.evidence.outputs else ()
-    coarsest = max(
-        ROUNDING.get(name, 0.0) for name in (*types, "tf32" if record.case.device.is_gpu else "float32")
-    )
-    return coarsest * (MARGIN if coarsest == ROUNDING["float32"] else 1)
+    dtypes = ["tf32" if record.case.device.is_gpu else "float32"]
+    if record.evidence and record.evidence.outputs:
+        dtypes += record.evidence.outputs.dtypes
+    coarsest = max(ROUNDING.get(dtype, 0.0) for dtype in dtypes)
+    return coarsest * MARGIN if coarsest == ROUNDING["float32"] else coarsest
 
 
 def _compare(inspector: Inspector, control: Use, use: Use, limit: float) -> Explanation:
-    noise: dict[tuple[str, str], float] = {}
-    for check in control.checks:
-        noise[check.kind, check.layer] = max(check.error, noise.get((check.kind, check.layer), 0.0))
-    given: list[Check] = []
-    doubt, first, agreed = "", None, 0
-    for check in use.checks:
-        by_chance = noise.get((check.kind, check.layer), 0.0) > limit
-        if check.kind in _GIVEN:
-            given += [check] * (check.error > limit and not by_chance)
-        elif check.kind == "unknown":
-            doubt = f"the old side has no layer named {check.layer}, so its weights could not be shared"
-        elif by_chance:
-            doubt = f"{check.layer or 'the model'} gives other values in each run, even on the old side"
-        elif check.error > limit:
-            first = check
-        if doubt or first:
-            break
-        agreed += check.kind == Culprit.LAYER
+    """Explain one use of a model on the new side. `control` is the old side's replay of it."""
+    walk = _walk(control, use, limit)
     place = inspector.code.place(use.place)
-    # Releases draw other first weights from one seed, which a changed result has already allowed for.
-    given = [check for check in given if check.kind == Culprit.INPUTS or use.name != "fit"]
-    checks = [first] if first else given[:1] * (not doubt)
-    if not (checks or doubt):
-        parts = [name for name in ("inputs", "loss", "gradients") if any(c.kind == name for c in use.checks)]
-        doubt = f"on one batch, the sides agree in the model's {', '.join(['layers', *parts])}"
-    if checks and checks[0].kind == Culprit.WEIGHTS and use.fitted:
-        checks = [Check(Culprit.TRAINING, checks[0].error, checks[0].layer, place=use.fitted)]
-    suspects = (
-        Suspect(
-            Culprit(c.kind),
-            "",
-            c.layer,
-            inspector.code.place(c.place) or place,
-            c.detail or c.shapes,
-            new=None if c.detail else c.error,
-        )
-        for c in checks
-    )
-    return Explanation(Topic.RESULT, tuple(suspects), doubt, use.name, place, agreed)
+    given = walk.given
+    if use.name == "fit":
+        # Releases draw other first weights from one seed, which a changed result has already allowed for.
+        given = [check for check in given if check.kind == Culprit.INPUTS]
+    if walk.computed:
+        cause = walk.computed
+    elif given and not walk.doubt:
+        cause = given[0]
+    else:
+        doubt = walk.doubt or _agreement(use.checks)
+        return Explanation(Topic.RESULT, (), doubt, use.name, place, walk.agreed)
+    if cause.kind == Culprit.WEIGHTS and use.fitted:
+        cause = Check(Culprit.TRAINING, cause.error, cause.layer, place=use.fitted)
+    return Explanation(Topic.RESULT, (_suspect(inspector, cause, place),), "", use.name, place, walk.agreed)
+
+
+def _walk(control: Use, use: Use, limit: float) -> _Walk:
+    noisy = {(check.kind, check.layer) for check in control.checks if check.error > limit}
+    walk = _Walk()
+    for check in use.checks:
+        differs = check.error > limit
+        by_chance = (check.kind, check.layer) in noisy
+        if check.kind in _GIVEN:
+            if differs and not by_chance:
+                walk.given.append(check)
+            continue
+        if check.kind == "unknown":
+            walk.doubt = f"the old side has no layer named {check.layer}, so its weights could not be shared"
+            break
+        if by_chance:
+            walk.doubt = f"{check.layer or 'the model'} gives other values in each run, even on the old side"
+            break
+        if differs:
+            walk.computed = check
+            break
+        if check.kind == Culprit.LAYER:
+            walk.agreed += 1
+    return walk
+
+
+def _agreement(checks: Sequence[Check]) -> str:
+    """Say what was found to agree."""
+    checked = {check.kind for check in checks}
+    parts = [kind for kind in (Culprit.INPUTS, Culprit.LOSS, Culprit.GRADIENTS) if kind in checked]
+    return f"on one batch, the sides agree in the model's {', '.join(['layers', *parts])}"
+
+
+def _suspect(inspector: Inspector, check: Check, used_at: Place | None) -> Suspect:
+    kind = Culprit(check.kind)
+    place = inspector.code.place(check.place) or used_at
+    if check.detail:  # it says what differs, where no figure would
+        return Suspect(kind, layer=check.layer, place=place, detail=check.detail)
+    return Suspect(kind, layer=check.layer, place=place, detail=check.shapes, new=check.error)

@@ -1,96 +1,131 @@
-"""What held the memory at an OOM or at the peak, and what keeps growing in a leak."""
+"""What held the memory at an OOM or at the peak, and what keeps growing in a leak.
+
+There are two sources. A census counts what Python can reach, and the allocator's events also show what a
+graph holds while it runs. All amounts are in MiB.
+"""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from tfrepro.investigations.explaining import failure
-from tfrepro.investigations.explaining.inspector import Inspector, Look, Row
+from tfrepro.investigations.explaining.inspector import Census, Inspector, Look, Row
 from tfrepro.model import Cost, Culprit, Explanation, Kind, Measure, OomSource, Suspect, Topic, Value
 
-LEAST_SHARE, MOST_ROWS = 0.03, 8
-TELLING_SHARE = 0.5  # that the suspects must account for together
-PEAK_DEPTH, LEAK_DEPTH = 12, 48  # frames that are kept of each allocation; more cost time
+MIN_SHARE = 0.03  # of the total, for a suspect to be listed
+MIN_EXPLAINED_SHARE = 0.5  # that the suspects must account for together
+MIN_LEAK_MIB = 16
+MIN_LEAKED_GRAPHS = 3
+MAX_SUSPECTS = 8
+# The frames that are kept of each allocation. More cost time.
+PEAK_DEPTH = 12
+LEAK_DEPTH = 48
 _BLOCKS = re.compile(r"\] (\d+) Chunks of size (\d+) totalling")
 _TRACED_ALLOCATOR = {"TF_CPU_ALLOCATOR_USE_BFC": "true"}  # the default one sends the profiler no events
 
+_Holder = tuple[Culprit, str, str]  # a kind of memory, the line that made it, and for ops' outputs, the op
+
 
 def exhausted(inspector: Inspector) -> Explanation:
+    """Explain an OOM by what asked for memory, and by what held it."""
     witness = inspector.witness
     on_host = witness.result.oom_source in (OomSource.HOST, OomSource.KERNEL)
     look = inspector.look("memory counted", _options(host=on_host, allocator=not on_host))
-    blocks = _blocks(inspector.log(witness))
-    held = _at_peak(look)
-    total = sum(block.new or 0 for block in blocks) or max(_sum(held), _sum(look.seen.allocated))
+    counted = _at_peak(look)
+    allocated = look.seen.allocated
+    blocks = _blocks_in_use(inspector.log(witness))
+
+    total = _sum(blocks)
+    if not total:
+        total = max(_sum(counted), _sum(allocated))
     if on_host and look.seen.censuses:
-        total = max(
-            total, max(census.resident for census in look.seen.censuses) - look.seen.censuses[0].resident
-        )
-    # What a graph holds while it runs is seen only by the allocator.
-    rows = (
-        held if _sum(held) >= min(TELLING_SHARE * total, _sum(look.seen.allocated)) else look.seen.allocated
-    )
-    holders = [replace(s, old=None) for s in _risen(inspector, (), rows, total)] if total >= 1 else []
-    blocks = [replace(b, share=(b.new or 0) / total) for b in blocks if (b.new or 0) >= LEAST_SHARE * total]
-    suspects = (*failure.of_exception(inspector), *holders, *blocks[:3])
-    return Explanation(
-        Topic.MEMORY, suspects, f"nothing was seen to hold memory: {look.problem}" * (not suspects)
-    )
+        resident = [census.resident for census in look.seen.censuses]
+        total = max(total, max(resident) - resident[0])
+
+    suspects = failure.of_exception(inspector)
+    if total >= 1:
+        rows = counted if _census_suffices(_sum(counted), _sum(allocated), total) else allocated
+        suspects += [replace(suspect, old=None) for suspect in _risen(inspector, (), rows, total)]
+    for block in blocks[:3]:
+        if block.amount >= MIN_SHARE * total:
+            share = block.amount / total
+            suspects.append(Suspect(Culprit.BLOCKS, new=block.amount, count=block.count, share=share))
+    if not suspects:
+        return Explanation(Topic.MEMORY, doubt=f"nothing was seen to hold memory: {look.problem}")
+    return Explanation(Topic.MEMORY, tuple(suspects))
 
 
 def larger(inspector: Inspector, cost: Cost) -> Explanation:
-    on_host = cost.measure is Measure.HOST_MEMORY
+    """Explain a higher peak by what the new side holds more of than the old."""
     variables = {} if inspector.witness.case.device.is_gpu else _TRACED_ALLOCATOR
-    options = _options(host=on_host, allocator=True)
-    old, new = (
-        inspector.look("memory counted", options, old=old, variables=variables) for old in (True, False)
-    )
-    if blind := next((look for look in (old, new) if not (look.seen.censuses and look.record.ok)), None):
-        label = blind.record.case.environment.label
-        return Explanation(Topic.MEMORY, doubt=f"memory could not be counted in {label}: {blind.problem}")
+    options = _options(host=cost.measure is Measure.HOST_MEMORY, allocator=True)
+    old = inspector.look("memory counted", options, old=True, variables=variables)
+    new = inspector.look("memory counted", options, old=False, variables=variables)
+    for look in (old, new):
+        if not (look.seen.censuses and look.record.ok):
+            label = look.record.case.environment.label
+            return Explanation(Topic.MEMORY, doubt=f"memory could not be counted in {label}: {look.problem}")
+
     total = cost.ratio.new - cost.ratio.old
-    pairs = [(_at_peak(old), _at_peak(new)), (old.seen.allocated, new.seen.allocated)]
-    gains = [_sum(after) - _sum(before) for before, after in pairs]
-    best = 0 if gains[0] >= min(TELLING_SHARE * total, gains[1]) else 1
-    suspects = _risen(inspector, *pairs[best], max(total, gains[best]))
-    if gains[best] >= TELLING_SHARE * total and suspects:
+    counted_rise = _sum(_at_peak(new)) - _sum(_at_peak(old))
+    allocated_rise = _sum(new.seen.allocated) - _sum(old.seen.allocated)
+    if _census_suffices(counted_rise, allocated_rise, total):
+        rise = counted_rise
+        suspects = _risen(inspector, _at_peak(old), _at_peak(new), max(total, rise))
+    else:
+        rise = allocated_rise
+        suspects = _risen(inspector, old.seen.allocated, new.seen.allocated, max(total, rise))
+    if suspects and rise >= MIN_EXPLAINED_SHARE * total:
         return Explanation(Topic.MEMORY, tuple(suspects))
-    rest = Suspect(Culprit.NATIVE, new=total - max(0, gains[best]), share=1 - max(0, gains[best]) / total)
+    explained = max(0, rise)
+    rest = Suspect(Culprit.NATIVE, new=total - explained, share=1 - explained / total)
     return Explanation(Topic.MEMORY, (rest, *suspects), "no tensor, array or Python object holds most of it")
 
 
 def leak(inspector: Inspector) -> Explanation:
+    """Explain a leak by what grows between an early census and the fullest one."""
     result = inspector.witness.result
-    stepped = "mib_per_step" in getattr(result.finding(Kind.MEMORY_GROWTH), "details", {})
-    after = max(2, (result.metrics.steps or 0) // 10) * stepped
-    look = inspector.look(
-        "memory counted", _options(host=True, allocator=False, after=after, depth=LEAK_DEPTH)
-    )
+    growth = result.finding(Kind.MEMORY_GROWTH)
+    warm_up_steps = 0
+    if growth and "mib_per_step" in growth.details:
+        warm_up_steps = max(2, (result.metrics.steps or 0) // 10)
+    options = _options(host=True, allocator=False, after=warm_up_steps, depth=LEAK_DEPTH)
+    look = inspector.look("memory counted", options)
     censuses = look.seen.censuses
-    last = max(censuses, key=lambda census: census.resident + census.known, default=None)
-    risen = max(last.resident - censuses[0].resident, last.known - censuses[0].known) if last else 0.0
-    if not last or risen < 16 or look.seen.problem:
-        why = look.problem if look.seen.problem or not last else "it did not leak while it was counted"
-        return Explanation(Topic.LEAK, doubt=f"nothing was seen to grow: {why}")
-    # What was set up once is there by then.
-    before = censuses[: censuses.index(last)]
-    early = [c for c in before if c.resident - censuses[0].resident <= risen / 3][-1]
-    total = max(last.resident - early.resident, last.known - early.known)
-    suspects = _risen(inspector, early.rows, last.rows, total)
-    rest = 1 - sum(suspect.share or 0 for suspect in suspects)
-    graphs = [suspect for suspect in suspects if suspect.kind is Culprit.GRAPHS]
-    suspects = [suspect for suspect in suspects if suspect not in graphs]
-    if rest > TELLING_SHARE:  # a graph's memory is native, and has no known size
-        suspects = [*graphs, Suspect(Culprit.NATIVE, new=rest * total, share=rest), *suspects]
-        if not any(suspect.kind is Culprit.TENSORS for suspect in suspects):
-            suspects += _multiplied(inspector, early.rows, last.rows, max(10, (last.step - early.step) // 2))
-    else:
-        suspects = (
-            [*graphs, *suspects]
-            if any(s.kind is Culprit.OBJECTS for s in suspects[:1])
-            else [*suspects, *graphs]
-        )
-    return Explanation(Topic.LEAK, tuple(suspects), compared=last.step - early.step)
+    if look.seen.problem or not censuses:
+        return Explanation(Topic.LEAK, doubt=f"nothing was seen to grow: {look.problem}")
+    first = censuses[0]
+    fullest = max(censuses, key=lambda census: census.resident + census.known)
+    leaked = _growth(first, fullest)
+    if leaked < MIN_LEAK_MIB:
+        return Explanation(Topic.LEAK, doubt="nothing was seen to grow: it did not leak while it was counted")
+
+    # What is set up only once is there by the time that a third has leaked.
+    early = first
+    for census in censuses[: censuses.index(fullest)]:
+        if census.resident - first.resident <= leaked / 3:
+            early = census
+    return Explanation(
+        Topic.LEAK, tuple(_leaked(inspector, early, fullest)), compared=fullest.step - early.step
+    )
+
+
+def _leaked(inspector: Inspector, early: Census, late: Census) -> list[Suspect]:
+    """Return what has grown between two censuses, the likeliest cause first."""
+    total = _growth(early, late)
+    risen = _risen(inspector, early.rows, late.rows, total)
+    graphs = [suspect for suspect in risen if suspect.kind is Culprit.GRAPHS]
+    others = [suspect for suspect in risen if suspect.kind is not Culprit.GRAPHS]
+    unexplained = 1 - sum(suspect.share or 0 for suspect in risen)
+    if unexplained > MIN_EXPLAINED_SHARE:  # a graph's memory is native, and has no known size
+        native = Suspect(Culprit.NATIVE, new=unexplained * total, share=unexplained)
+        if not any(suspect.kind is Culprit.TENSORS for suspect in others):
+            others += _more_numerous_tensors(inspector, early, late)
+        return [*graphs, native, *others]
+    if others and others[0].kind is Culprit.OBJECTS:  # which may well be the graphs' own
+        return graphs + others
+    return others + graphs
 
 
 def _options(*, host: bool, allocator: bool, after: int = 0, depth: int = PEAK_DEPTH) -> dict[str, Value]:
@@ -101,55 +136,76 @@ def _sum(rows: Iterable[Row]) -> float:
     return sum(row.amount for row in rows)
 
 
+def _growth(early: Census, late: Census) -> float:
+    return max(late.resident - early.resident, late.known - early.known)
+
+
+def _census_suffices(counted: float, allocated: float, total: float) -> bool:
+    """Whether a census explains enough of the total, or at least as much as the allocator's events do."""
+    return counted >= MIN_EXPLAINED_SHARE * total or counted >= allocated
+
+
 def _at_peak(look: Look) -> Sequence[Row]:
+    """Return the rows of the census that counted most, or of the last such."""
     return max((census.rows for census in reversed(look.seen.censuses)), key=_sum, default=())
 
 
 def _risen(inspector: Inspector, before: Sequence[Row], after: Sequence[Row], total: float) -> list[Suspect]:
-    """Return what each line holds more of, described by its largest part."""
-
-    def key(row: Row) -> tuple[object, ...]:
-        return row.kind, row.place, row.name * (row.kind is Culprit.OUTPUTS)
-
+    """Return what each line holds more of: graphs first, and then by its share of the total."""
+    old_rows = _by_holder(before)
     suspects = []
-    for line in dict.fromkeys(map(key, after)):
-        old, new = ([row for row in side if key(row) == line] for side in (before, after))
-        largest, share = max(new, key=lambda row: row.amount), (_sum(new) - _sum(old)) / total
+    for holder, new in _by_holder(after).items():
+        old = old_rows.get(holder, [])
+        largest = max(new, key=lambda row: row.amount)
         main = [row for row in new if row.amount >= largest.amount / 20]
-        count = sum(row.count for row in main) - sum(
-            row.count for row in old if row.amount >= largest.amount / 100
-        )
-        if len({row.layer for row in main}) > 1:
-            largest = replace(largest, layer=f"{largest.layer} and others")
-        largest = replace(largest, name=", ".join(list(dict.fromkeys(row.name for row in main))[:3]))
-        if largest.kind is Culprit.GRAPHS and count >= 3:
-            suspects.append(inspector.suspect(largest, count=count))
-        elif share >= LEAST_SHARE:
+        summary = _summary(largest, main)
+        # The bar is lower on the old side, where the same rows may have been smaller.
+        old_count = sum(row.count for row in old if row.amount >= largest.amount / 100)
+        added = sum(row.count for row in main) - old_count
+        share = (_sum(new) - _sum(old)) / total
+        if largest.kind is Culprit.GRAPHS and added >= MIN_LEAKED_GRAPHS:
+            suspects.append(inspector.suspect(summary, count=added))
+        elif share >= MIN_SHARE:
+            count = added if added > 0 else None
             suspects.append(
-                inspector.suspect(
-                    largest, old=_sum(old), new=_sum(new), count=max(0, count) or None, share=share
-                )
+                inspector.suspect(summary, old=_sum(old), new=_sum(new), count=count, share=share)
             )
-    return sorted(suspects, key=lambda suspect: -(1 if suspect.share is None else suspect.share))[:MOST_ROWS]
+    suspects.sort(key=lambda suspect: 1 if suspect.share is None else suspect.share, reverse=True)
+    return suspects[:MAX_SUSPECTS]
 
 
-def _multiplied(
-    inspector: Inspector, before: Sequence[Row], after: Sequence[Row], least: int
-) -> list[Suspect]:
+def _by_holder(rows: Iterable[Row]) -> dict[_Holder, list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        op = row.name if row.kind is Culprit.OUTPUTS else ""
+        groups[row.kind, row.place, op].append(row)
+    return groups
+
+
+def _summary(largest: Row, main: Sequence[Row]) -> Row:
+    """Return a holder's largest row, named so that it stands for all its main ones."""
+    names = list(dict.fromkeys(row.name for row in main))
+    layers = {row.layer for row in main}
+    layer = f"{largest.layer} and others" if len(layers) > 1 else largest.layer
+    return replace(largest, name=", ".join(names[:3]), layer=layer)
+
+
+def _more_numerous_tensors(inspector: Inspector, early: Census, late: Census) -> list[Suspect]:
     """Return the tensors that grow in number. Even small ones can keep native memory alive."""
-    counts = {(row.place, row.name): row.count for row in before if row.kind is Culprit.TENSORS}
-    more = (
-        (row, row.count - counts.get((row.place, row.name), 0))
-        for row in after
-        if row.kind is Culprit.TENSORS
-    )
-    return [inspector.suspect(row, count=count) for row, count in more if count >= least][:3]
+    min_added = max(10, (late.step - early.step) // 2)
+    early_counts = {(row.place, row.name): row.count for row in early.rows if row.kind is Culprit.TENSORS}
+    suspects = []
+    for row in late.rows:
+        added = row.count - early_counts.get((row.place, row.name), 0)
+        if row.kind is Culprit.TENSORS and added >= min_added:
+            suspects.append(inspector.suspect(row, count=added))
+    return suspects[:3]
 
 
-def _blocks(log: str) -> list[Suspect]:
-    """Return the blocks in use, by size, from the last list that an allocator logged as it failed."""
-    found = [
-        (int(count), int(size) / 2**20) for count, size in _BLOCKS.findall(log.rpartition("in-use Chunks")[2])
-    ]
-    blocks = [Suspect(Culprit.BLOCKS, new=count * mib, count=count) for count, mib in found]
-    return sorted(blocks, key=lambda block: -(block.new or 0))
+def _blocks_in_use(log: str) -> list[Row]:
+    """Return the blocks of each size that an allocator last listed as it failed, the most memory first."""
+    last_list = log.rpartition("in-use Chunks")[2]
+    rows = []
+    for count, size in _BLOCKS.findall(last_list):
+        rows.append(Row(Culprit.BLOCKS, int(count) * int(size) / 2**20, count=int(count)))
+    return sorted(rows, key=lambda row: row.amount, reverse=True)
