@@ -32,7 +32,7 @@ def versions(report: TroubleReport) -> tuple[list[str], list[list[str]]]:
     """Return a table's header, and a row for each environment that ran this very workload."""
     header = ["TensorFlow", "Keras", "Python", "outcome", "median step"]
     if report.is_counted:
-        header.append("this failure")
+        header.append(f"this {report.noun}")
     rows = []
     for records in (*report.troubled.others, report.troubled.records):
         environment = records[0].case.environment
@@ -56,7 +56,7 @@ def _control(report: TroubleReport) -> str:
     name = ", ".join(changes) if changes else control[0].case.workload.label
     parts = [f"it ended {Cell(control).outcome}"]
     if report.is_counted:
-        parts.append(f"same failure: {report.rate(control)}")
+        parts.append(f"same {report.noun}: {report.rate(control)}")
     control_step = _median_step(control)
     own_step = _median_step(troubled.records)
     if control_step and own_step:

@@ -150,7 +150,7 @@ def _behaviour(report: TroubleReport, export: Export, verification: Verification
         if section := _answer(answer, witness, room):
             parts.append(section)
     if len(troubled.answers) > MAX_ANSWERS:
-        parts.append("More results are under answers/ in the attached zip.")
+        parts.append("The other answers are under answers/ in the attached zip.")
     parts.append("The attached zip has the script, a notebook, pinned requirements and the full logs.")
     return "\n\n".join(parts)
 

@@ -57,6 +57,7 @@ class TroubleReport:
     prints_memory = False  # the exported script prints its memory
     prints_times = True  # the exported script prints how long its steps take
     is_counted = False  # a single attempt shows it or not, so a rate can be given
+    noun = "trouble"  # what the report calls it
 
     def __init__(self, troubled: TroubledCase) -> None:
         self.troubled = troubled
@@ -142,6 +143,7 @@ _EXPECTED: dict[str, str] = {
 
 class FailureReport(TroubleReport):
     is_counted = True
+    noun = "failure"
 
     def __init__(self, troubled: TroubledCase, failure: Failure) -> None:
         super().__init__(troubled)
