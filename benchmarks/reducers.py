@@ -20,7 +20,7 @@ from pathlib import Path
 import pysource_minimize
 
 import tfrepro
-from tfrepro.api import searches
+from tfrepro.api import searching
 from tfrepro.investigations.reduction import Reducer
 from tfrepro.investigations.search import Budget, OutOfTime
 from tfrepro.model import BUDGET_S
@@ -102,7 +102,7 @@ def other(reduce, script, folder):
         raise Undecided("another reducer had the turn")
 
     keywords = {"out": folder, "device": "cpu"}
-    searches._search("shrink", (script,), keywords, lambda *_: searches._alone(search), {})
+    searching.perform_search("shrink", (script,), keywords, lambda _: searching.single_search(search))
     return found
 
 

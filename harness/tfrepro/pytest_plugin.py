@@ -10,10 +10,12 @@ import pytest
 from rich.console import Console
 
 from tfrepro import catalog, runner, store
-from tfrepro.api.keywords import Call, RunKeywords, understand
-from tfrepro.api.runs import report
-from tfrepro.cli import arguments
+from tfrepro.api.calls import Call, named_folder, parse_run_options
+from tfrepro.api.folders import report
+from tfrepro.cli.flags import flag_settings
 from tfrepro.model import CannotRunError, Record, TfreproError
+from tfrepro.model.options.commands import PYTEST
+from tfrepro.model.options.declaration import OptionField, Place, options_of, parse_keywords
 from tfrepro.reports import junit, terminal
 from tfrepro.reports.summary import Grid
 
@@ -25,32 +27,43 @@ class Suite(runner.Listener):
     """The one run that a pytest session's cases share."""
 
     def __init__(self, config: pytest.Config, call: Call, items: list["CaseItem"]) -> None:
-        self._config, self._at_once = config, call.options.jobs
+        self._config = config
+        self._at_once = call.options.jobs
         self.store = store.Store(call.folder, resume=call.resume)
         config.add_cleanup(self.store.close)
-        self._run = run = runner.OpenRun(self.store, config.stash[SELECTION], self)
-        config.add_cleanup(run.close)
-        self._jobs = {item: replace(run.job(item.entry, item.side), repeat=item.repeat) for item in items}
-        run.plan([replace(job, repeat=call.options.repeat) for job in self._jobs.values()])
-        keys = {item: (job.case.key, job.repeat) for item, job in self._jobs.items()}
-        self._records = {item: run.earlier[key] for item, key in keys.items() if key in run.earlier}
+        self._run = runner.OpenRun(self.store, config.stash[SELECTION], self)
+        config.add_cleanup(self._run.close)
+        self._jobs: dict[CaseItem, runner.Job] = {}
+        self._records: dict[CaseItem, Record] = {}
+        for item in items:
+            job = replace(self._run.job(item.entry, item.side), repeat=item.repeat)
+            self._jobs[item] = job
+            earlier = self._run.earlier.get((job.case.key, job.repeat))
+            if earlier:
+                self._records[item] = earlier
+        self._run.plan([replace(job, repeat=call.options.repeat) for job in self._jobs.values()])
 
     def notice(self, text: str) -> None:
-        if reporter := self._config.pluginmanager.get_plugin("terminalreporter"):
+        reporter = self._config.pluginmanager.get_plugin("terminalreporter")
+        if reporter:
             reporter.write_line(f"tfrepro: {text}")
 
     def record(self, item: "CaseItem") -> Record:
-        """pytest runs one test at a time, so a test takes along those that can run beside it."""
+        """Return the record of a test's attempt, which is made now unless it has been."""
         if item not in self._records:
-            target = item.side.target
-            waiting = [
-                o for o in self._jobs if o not in self._records and o.side.target == target and o is not item
-            ]
-            batch = [item, *waiting][: self._at_once or len(target.pool)]
-            self._records.update(
-                zip(batch, self._run.attempt([self._jobs[one] for one in batch]), strict=True)
-            )
+            batch = self._batch(item)
+            records = self._run.attempt([self._jobs[member] for member in batch])
+            self._records.update(zip(batch, records, strict=True))
         return self._records[item]
+
+    def _batch(self, item: "CaseItem") -> list["CaseItem"]:
+        """Return a test with those that can run beside it, since pytest runs only one at a time."""
+        target = item.side.target
+        batch = [item]
+        for other in self._jobs:
+            if other is not item and other not in self._records and other.side.target == target:
+                batch.append(other)
+        return batch[: self._at_once or len(target.pool)]
 
 
 SELECTION = pytest.StashKey[runner.Selection]()
@@ -65,8 +78,10 @@ class CaseItem(pytest.Item):
 
     def runtest(self) -> None:
         case = junit.of_attempt(self.config.stash[SUITE].record(self))
-        if case.state == "skipped":
-            (pytest.xfail if case.type == junit.XFAIL else pytest.skip)(case.message)
+        if case.state == "skipped" and case.type == junit.XFAIL:
+            pytest.xfail(case.message)
+        elif case.state == "skipped":
+            pytest.skip(case.message)
         elif case.state:
             pytest.fail(case.text or f"not run: {case.message}", pytrace=False)
 
@@ -81,31 +96,42 @@ class ReproFile(pytest.File):
         except TfreproError as error:  # raised here, it would be a traceback for each file
             self.config.stash.setdefault(REFUSAL, error)
             return
-        if selection:
-            rounds = range(1, selection.options.repeat + 1)
-            yield from (
-                self._item(selection, *case, repeat) for case in selection.cases() for repeat in rounds
-            )
+        if selection is None:
+            return
+        for entry, side in selection.cases():
+            for repeat in range(1, selection.options.repeat + 1):
+                yield self._item(selection, entry, side, repeat)
 
     def _selection(self) -> runner.Selection | None:
-        """Only the choices that bear on this file. The whole selection is checked once it is known."""
-        chosen = _call(self.config, [self.path]).options
-        own = catalog.resolve([catalog.read_script(self.path)], catalog.Choices(size=chosen.size))
-        own = [entry for entry in own if not chosen.variant or entry.workload.variant in chosen.variant]
-        names = {name for entry in own for name in entry.workload.params}
-        variants = tuple(str(entry.workload.variant) for entry in own)
-        params = tuple(text for text in chosen.param if text.partition("=")[0].strip() in names)
-        return runner.select(replace(chosen, variant=variants, param=params), Path()) if own else None
+        """Select with only the choices that bear on this file, or return None if they leave it out.
+
+        The whole selection is checked once it is known.
+        """
+        options = _call(self.config, [self.path]).options
+        entries = catalog.resolve([catalog.read_script(self.path)], catalog.Choices(size=options.size))
+        if options.variant:
+            entries = [entry for entry in entries if entry.workload.variant in options.variant]
+        if not entries:
+            return None
+        own_params: set[str] = set()
+        for entry in entries:
+            own_params.update(entry.workload.params)
+        variants = tuple(str(entry.workload.variant) for entry in entries)
+        params = tuple(text for text in options.param if text.partition("=")[0].strip() in own_params)
+        return runner.select(replace(options, variant=variants, param=params), Path())
 
     def _item(
         self, selection: runner.Selection, entry: catalog.Entry, side: runner.Side, repeat: int
     ) -> CaseItem:
         parts = [str(entry.workload.variant), side.target.label]
-        parts += [side.spec.label] * (len(selection.specs) > 1) + [str(repeat)] * (
-            selection.options.repeat > 1
-        )
+        if len(selection.specs) > 1:
+            parts.append(side.spec.label)
+        if selection.options.repeat > 1:
+            parts.append(str(repeat))
         item = CaseItem.from_parent(self, name=f"test_repro[{'-'.join(parts)}]")
-        item.entry, item.side, item.repeat = entry, side, repeat
+        item.entry = entry
+        item.side = side
+        item.repeat = repeat
         if self.config.pluginmanager.hasplugin("timeout") and self.config.getoption("timeout") is None:
             item.add_marker(pytest.mark.timeout(selection.limits(entry, side).deadline_s + OUTER_MARGIN_S))
         return item
@@ -113,8 +139,10 @@ class ReproFile(pytest.File):
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("tfrepro", "running repros")
-    for name, settings in arguments.OPTIONS.items():
-        group.addoption(f"--repro{name[1:]}", **settings)
+    for field in _flags():
+        group.addoption(
+            f"--repro-{field.name}", dest=f"repro_{field.keyword}", **flag_settings(field, PYTEST)
+        )
 
 
 def pytest_ignore_collect(collection_path: Path) -> bool | None:
@@ -156,7 +184,8 @@ def pytest_runtestloop(session: pytest.Session) -> None:
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
-    if suite := config.stash.get(SUITE, None):
+    suite = config.stash.get(SUITE, None)
+    if suite:
         text = io.StringIO()
         terminal.show(Grid(suite.store.load()), suite.store.folder, Console(file=text, highlight=False))
         terminalreporter.section("tfrepro")
@@ -164,17 +193,23 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: p
 
 
 def pytest_sessionfinish(session: pytest.Session) -> None:
-    if suite := session.config.stash.get(SUITE, None):
+    suite = session.config.stash.get(SUITE, None)
+    if suite:
         with _as_usage_error():
-            if why := report(suite.store.folder).unwritten:
-                raise CannotRunError(why)
+            result = report(suite.store.folder)
+            if result.unwritten:
+                raise CannotRunError(result.unwritten)
+
+
+def _flags() -> list[OptionField]:
+    return [field for field in options_of(PYTEST) if field.option.place is Place.FLAG]
 
 
 def _call(config: pytest.Config, paths: Sequence[Path]) -> Call:
-    names = (flag.removeprefix("--").replace("-", "_") for flag in arguments.OPTIONS)
-    return understand(
-        paths, arguments.keywords({n: config.getoption(f"repro_{n}") for n in names}), RunKeywords
-    )
+    """Return the run that pytest's options ask for, of these repros."""
+    keywords = {field.keyword: config.getoption(f"repro_{field.keyword}") for field in _flags()}
+    given = parse_keywords(PYTEST, keywords, targets=paths)
+    return parse_run_options("run", given, named_folder(given))
 
 
 @contextlib.contextmanager

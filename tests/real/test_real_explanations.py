@@ -8,7 +8,7 @@ import textwrap
 
 import pytest
 
-from tfrepro.api import searches
+from tfrepro.api import searching
 from tfrepro.investigations.explaining import compiles, layers, memory, speed
 from tfrepro.investigations.explaining.inspector import Inspector
 from tfrepro.model import (
@@ -41,8 +41,8 @@ def explained(tmp_path, monkeypatch, tensorflow_python):
             found.append(method(Inspector(investigation, witness), *trouble))
             return found[0]
 
-        plan, keywords = lambda *_: searches._alone(search), {"device": "cpu", "out": "out", **keywords}
-        searches._search("explain", ("job.py",), keywords, plan, {}, env=tensorflow_python)
+        keywords = {"device": "cpu", "out": "out", "env": tensorflow_python, **keywords}
+        searching.perform_search("explain", ("job.py",), keywords, lambda _: searching.single_search(search))
         return found[0]
 
     return explain

@@ -7,7 +7,7 @@ import zlib
 import pytest
 
 import tfrepro
-from tfrepro.api import searches
+from tfrepro.api import searching
 from tfrepro.trouble import results
 
 pytestmark = pytest.mark.tensorflow
@@ -69,8 +69,10 @@ def test_reseeded_attempts_draw_other_weights_from_the_scripts_own_seed(cli, mon
         [records] = investigation.sampler.sample([twin], 2)
         values.extend([output.values for output in r.evidence.outputs.items] for r in records)
 
-    plan, keywords = lambda *_: searches._alone(search), {"device": "cpu", "out": "out"}
-    searches._search("explain", (cli.write("job.py", source),), keywords, plan, {}, env=tensorflow_python)
+    keywords = {"device": "cpu", "out": "out", "env": tensorflow_python}
+    searching.perform_search(
+        "explain", (cli.write("job.py", source),), keywords, lambda _: searching.single_search(search)
+    )
     assert len(values[0]) >= 2
     assert all(first != second for first, second in zip(*values, strict=True))
 

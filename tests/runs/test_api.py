@@ -17,7 +17,7 @@ import pytest
 import tfrepro
 from support.cli import REPOSITORY
 from tfrepro import runner
-from tfrepro.cli.arguments import COMMANDS
+from tfrepro.model.options.commands import COMMANDS
 
 HERE = {"env": sys.executable, "device": "cpu"}
 

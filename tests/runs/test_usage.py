@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tfrepro.cli import main
-from tfrepro.cli.arguments import COMMANDS
+from tfrepro.model.options.commands import COMMANDS
 
 
 @pytest.mark.parametrize(

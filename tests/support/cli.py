@@ -214,7 +214,7 @@ def preload():
     """Import every command and the slow libraries, and return the variables that this read."""
     kind = type(os.environ)
     with mock.patch.object(kind, "__getitem__", autospec=True, side_effect=kind.__getitem__) as read:
-        for module in ("cli.results", "cli.tools", "api.searches", "reports.files", "reports.bundle"):
+        for module in ("cli.results", "cli.tools.doctor", "api.searches", "reports.files", "reports.bundle"):
             importlib.import_module(f"tfrepro.{module}")
         importlib.import_module("scipy.stats")
     return {call.args[1] for call in read.call_args_list}

@@ -5,14 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfrepro import runner, store, temporary
-from tfrepro.api.keywords import Text, Texts, text, texts
+from tfrepro.api.interrupts import finishing_imports
+from tfrepro.api.keywords import Text, Texts
+from tfrepro.api.listening import listening
 from tfrepro.api.results import BundleResult
-from tfrepro.api.runs import listening
 from tfrepro.investigations import stored, verify
 from tfrepro.model import Rerun, Verification, unprotected
 from tfrepro.model.bounds import MOST_ATTEMPTS, require_count
+from tfrepro.model.options.forms import text, texts
 
 
+@finishing_imports()
 def bundle(
     folder: Text,
     case: str | None = None,

@@ -1,105 +1,52 @@
-"""The keywords that say what is compared with what, and their conversion into options."""
+"""`compare`."""
 
-import contextlib
-import math
-import re
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, TypedDict
+from pathlib import Path
+from typing import Any
 
-from tfrepro import catalog
-from tfrepro.api.keywords import Keywords, Texts, fraction, text, texts
-from tfrepro.investigations import sides
-from tfrepro.model import REDACTED, Criteria, Question, SideOptions, UsageError, Value
+from tfrepro import store
+from tfrepro.api.keywords import Text, command_function
+from tfrepro.api.results import ComparisonResult
+from tfrepro.investigations.check import compare_runs
+from tfrepro.model import CompareOptions, Comparison, Run, UsageError
+from tfrepro.model.options.declaration import parse_keywords, with_given
 
 
-class ResultKeywords(TypedDict, total=False):
-    judge: Texts
-    tolerance: float | str  # relative: 0.01 or "1%"
-    ignore: Texts
+@command_function
+def compare(old: Text, new: Text, **keywords: Any) -> ComparisonResult:
+    """Judge two stored runs against each other. Files are written only if `out` is given.
+
+    Raises UsageError if a folder holds no run or `out` is unfit, and CannotRunError if writing fails.
+    """
+    given = parse_keywords("compare", keywords, old=old, new=new)
+    options = with_given(CompareOptions(given["old"], given["new"]), given)
+    out = Path(options.out) if options.out else None
+    if out and store.holds_run(out) and store.load(out).manifest.command == "check":
+        raise UsageError(f"{out} holds a check with a comparison of its own; choose another --out")
+    old_run = store.load(Path(options.old))
+    new_run = store.load(Path(options.new))
+    names = str(Path(options.old)), str(Path(options.new))
+    labels = options.old_env, options.new_env
+    comparison = compare_runs(
+        old_run, new_run, names, options.threshold, labels, options.criteria, options.any_code
+    )
+    if out:
+        _write(comparison, out, options, old_run, new_run)
+    by_id = {record.id: record for record in (*old_run.records, *new_run.records)}  # one run may be both
+    return ComparisonResult(
+        exit_code=comparison.exit_code, folder=out, records=tuple(by_id.values()), comparison=comparison
+    )
 
 
-class CriteriaKeywords(ResultKeywords, total=False):
-    memory_threshold: float | str  # in percent
+def _write(comparison: Comparison, out: Path, options: CompareOptions, old_run: Run, new_run: Run) -> None:
+    from tfrepro.reports.files import write_comparison  # pandas is slow to load
 
-
-class SideKeywords(TypedDict, total=False):
-    old_device: str
-    old_setenv: Mapping[str, Value] | Texts
-    old_switch: Texts
-    new_device: str
-    new_setenv: Mapping[str, Value] | Texts
-    new_switch: Texts
-
-
-class CheckKeywords(Keywords, CriteriaKeywords, SideKeywords, total=False):
-    pass
-
-
-class BisectKeywords(Keywords, ResultKeywords, total=False):
-    pass
-
-
-class SearchKeywords(BisectKeywords, SideKeywords, total=False):
-    pass
-
-
-def split(keywords: Mapping[str, Any], known: type) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the keywords of a run, and those of the comparison. Raises UsageError for an unknown one."""
-    for name in keywords.keys() - known.__annotations__.keys():
-        raise catalog.unknown("keyword", name, known.__annotations__)
-    common = {name: value for name, value in keywords.items() if name in Keywords.__annotations__}
-    return common, {name: v for name, v in keywords.items() if name not in common and v is not None}
-
-
-def criteria(given: Mapping[str, Any], stored: Criteria) -> Criteria:
-    """Return the stored criteria, under those that are given. Raises UsageError."""
-    found: dict[str, Any] = {}
-    if "judge" in given:
-        names = [name.strip() for each in texts(given["judge"], "judge") for name in each.split(",")]
-        for name in (name for name in names if name not in list(Question)):
-            raise catalog.unknown("thing to judge", name, map(str, Question))
-        found["judge"] = tuple(map(Question, dict.fromkeys(names)))
-    if "memory_threshold" in given:
-        found["memory_threshold"] = fraction(given["memory_threshold"], "--memory-threshold")
-    if "tolerance" in given:
-        found["tolerance"] = _tolerance(str(given["tolerance"]))
-    if "ignore" in given:
-        found["ignore"] = tuple(map(_pattern, texts(given["ignore"], "ignore")))
-    return replace(stored, **found)
-
-
-def side(given: Mapping[str, Any], which: str, stored: SideOptions | None) -> SideOptions:
-    """Return the options of the "old" or the "new" side. `stored` are those of a resumed command."""
-    found: dict[str, Any] = {}
-    for name in ("device", "setenv", "switch"):
-        if (keyword := f"{which}_{name}") in given:
-            found[name] = (text if name == "device" else texts)(given[keyword], keyword)
-    options = replace(stored or SideOptions(), **found)
-    if REDACTED in " ".join(options.setenv):
-        raise UsageError(f"give --{which}-setenv again to resume: a secret there was not stored")
-    sides.validate(options, which)
-    if stored is not None and sides.storable(options) != stored:
-        raise UsageError(f"cannot resume with another --{which}-device, --{which}-setenv or --{which}-switch")
-    return options
-
-
-def _tolerance(typed: str) -> float:
-    value = math.nan
-    with contextlib.suppress(ValueError):
-        value = float(typed.removesuffix("%"))
-    if not 0 <= value < math.inf:
-        raise UsageError(f"--tolerance: expected a relative difference such as 1% or 0.01, not {typed}")
-    if value >= 1 and not typed.endswith("%"):
-        raise UsageError(f"--tolerance: {typed} is ambiguous: write {typed}% or {value * 100:g}%")
-    return value / 100 if typed.endswith("%") else value
-
-
-def _pattern(typed: str) -> str:
     try:
-        matches_all = re.search(typed, "")
-    except re.error as error:
-        raise UsageError(f"--ignore takes a regular expression, and {typed!r} is none: {error}") from None
-    if matches_all:
-        raise UsageError(f"--ignore {typed!r} would match every result; to skip them, use --judge")
-    return typed
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot write to {out}: {error.strerror}") from None
+    if store.holds_run(out):  # a run keeps its own page, and without the sides none is written
+        write_comparison(comparison, out)
+    else:
+        old_side = Path(options.old), old_run, options.old_env
+        new_side = Path(options.new), new_run, options.new_env
+        write_comparison(comparison, out, old_side, new_side)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfrepro import model
+from tfrepro.api.interrupts import finishing_imports
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,6 +18,7 @@ class CommandResult:
     records: tuple[model.Record, ...] = field(default=(), repr=False)
     unwritten: str = ""  # why the tables could not be written, which makes the exit code at least 3
 
+    @finishing_imports()
     def frame(self) -> "pd.DataFrame":
         """Return one row for each attempt, with the columns of results.csv."""
         from tfrepro.reports.table import frame
@@ -57,6 +59,7 @@ class ScanResult(CommandResult):
     cut_short: bool = False  # it is a compressed stream that was never finished
     notes: tuple[str, ...] = ()  # what else could not be looked at
 
+    @finishing_imports()
     def frame(self) -> "pd.DataFrame":
         """Return one row for each finding."""
         import pandas as pd

@@ -1,23 +1,24 @@
-"""The commands that make no run: `scan`, `doctor`, `list` and `cache`. Each imports what it needs."""
+"""The commands that make no run: `scan`, `list` and `cache`. Each imports what it needs."""
 
 import contextlib
 import datetime
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from tfrepro import catalog
+from tfrepro.api.interrupts import finishing_imports
 from tfrepro.model import CannotRunError, ExitCode, Script, UsageError
 
 if TYPE_CHECKING:
-    from tfrepro.api.keywords import Text, Texts
-    from tfrepro.api.results import DoctorResult, ScanResult
+    from tfrepro.api.keywords import Text
+    from tfrepro.api.results import ScanResult
     from tfrepro.environments import CacheEntry
 
 KEEP_DAYS = 30
 
 
+@finishing_imports()
 def scan(log: "Text | BinaryIO", *, expect_gpu: bool = False) -> "ScanResult":
     """Diagnose a saved log or a notebook's outputs, perhaps compressed, given as a path or a binary stream.
 
@@ -42,65 +43,13 @@ def scan(log: "Text | BinaryIO", *, expect_gpu: bool = False) -> "ScanResult":
     )
 
 
-def doctor(
-    *,
-    device: "Texts" = (),
-    env: "Texts" = (),
-    with_: "Texts" = (),
-    prove: bool = False,
-    out: "Text | None" = None,
-    progress: bool = False,
-) -> "DoctorResult":
-    """Try the devices, the drivers, TensorFlow and stack capture, and with `prove` each GPU's whole path.
-
-    With `prove` or `out`, a scrubbed result is written to a new file. Raises UsageError for bad input.
-    """
-    from tfrepro import devices, environments
-    from tfrepro.api.keywords import text, texts
-    from tfrepro.api.results import DoctorResult
-    from tfrepro.api.runs import listening
-    from tfrepro.investigations.doctor import examine
-    from tfrepro.reports.doctor import render
-
-    choices = [devices.parse_choice(text) for text in texts(device, "device")]
-    specs = [environments.parse(text) for text in texts(env, "env")] or [environments.ambient()]
-    extra = tuple(item for text in texts(with_, "with_") for item in environments.parse_with(text))
-    dated = Path(f"results/doctor-{datetime.datetime.now():%Y%m%d-%H%M%S}.md")
-    file = Path(text(out, "out")) if out else dated if prove else None
-    if file:
-        _make_room(file)
-    with listening(progress, several=False) as listener:
-        found = (note for spec in specs for note in examine(choices, spec, extra, listener, prove))
-        notes = tuple(dict.fromkeys(found))
-    code = ExitCode.COULD_NOT_RUN if any(note.status == "problem" for note in notes) else ExitCode.OK
-    try:
-        if file:
-            with file.open("x", encoding="utf-8") as opened:  # the name may have been taken meanwhile
-                opened.write(render(notes))
-    except OSError as error:
-        unwritten = f"cannot write {file}: {error.strerror}"
-        return DoctorResult(exit_code=ExitCode.COULD_NOT_RUN, notes=notes, unwritten=unwritten)
-    return DoctorResult(exit_code=code, notes=notes, file=file)
-
-
-def _make_room(file: Path) -> None:
-    """Raises UsageError, before minutes of work, unless a new file can be made there."""
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.touch(exist_ok=False)
-        file.unlink()
-    except (OSError, ValueError) as error:
-        why = (
-            "it exists; choose another --out" if os.path.lexists(file) else getattr(error, "strerror", error)
-        )
-        raise UsageError(f"cannot write {file}: {why}") from None
-
-
+@finishing_imports()
 def list_repros(*targets: "Text") -> list[Script]:
     """Return these repros or scripts with their headers, or every built-in repro. Raises UsageError."""
     return catalog.find([os.fspath(target) for target in targets])
 
 
+@finishing_imports()
 def cached_environments() -> "tuple[CacheEntry, ...]":
     """Return the environments that tfrepro has built. Raises CannotRunError if the cache cannot be read."""
     from tfrepro import environments
@@ -109,6 +58,7 @@ def cached_environments() -> "tuple[CacheEntry, ...]":
         return environments.cache_entries()
 
 
+@finishing_imports()
 def prune_cache(days: int = KEEP_DAYS) -> "tuple[CacheEntry, ...]":
     """Remove and return the environments not used for so many days. One in use always stays.
 

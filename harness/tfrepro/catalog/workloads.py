@@ -1,6 +1,5 @@
 """Find the scripts that a command names, and resolve them with the user's choices into workloads."""
 
-import difflib
 import io
 import os
 import re
@@ -15,6 +14,7 @@ from tfrepro.catalog.header import read_script
 from tfrepro.catalog.sources import source_of
 from tfrepro.catalog.units import parse_like
 from tfrepro.model import Backend, Fit, Report, Script, Size, SourceKind, UsageError, Value, Variant, Workload
+from tfrepro.model.choices import unknown_choice
 
 
 def repros_folder() -> Path:
@@ -128,9 +128,7 @@ def unknown(what: str, name: str, choices: Iterable[str]) -> UsageError:
     known = list(dict.fromkeys(choices))
     if not known:
         return UsageError(f"unknown {what} {name!r}; only repros have any, and none is selected")
-    close = difflib.get_close_matches(name, known, n=1)
-    hint = f"did you mean {close[0]}?" if close else f"choose from {', '.join(known)}"
-    return UsageError(f"unknown {what} {name!r}; {hint}")
+    return unknown_choice(what, name, known)
 
 
 def _builtin_paths() -> dict[str, Path]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import importlib
 import io
 import os
 import signal
@@ -10,18 +11,20 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TextIO
 
-from tfrepro.cli import arguments
+from tfrepro.api.interrupts import STOP_SIGNALS, finishing_imports
+from tfrepro.cli import arguments, tools
 from tfrepro.model import ExitCode, TfreproError
 
 TIDY_UP_S = 10.0  # further signals within this time are taken for impatience
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Carry out a command line, and return its exit code."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     try:
-        with _as_keyboard_interrupt():
+        with _as_keyboard_interrupt(), finishing_imports():
             code = _dispatch(list(sys.argv[1:] if argv is None else argv))
         print(end="", flush=True)  # while a failure can still be told
         return code
@@ -49,14 +52,19 @@ def _defect() -> ExitCode:
 
 
 def _disk_full(error: OSError) -> ExitCode:
-    """Either stream may be what is on that disk."""
-    line = f"tfrepro: cannot write {error.filename or 'its output'}: {error.strerror}\n"
-    for stream, text in ((sys.stdout, ""), (sys.stderr, line)):
-        try:
-            print(text, end="", file=stream, flush=True)
-        except OSError:
-            _discard(stream)
+    """Say that the disk is full. Either stream may be what is on that disk."""
+    _write_or_discard(sys.stdout, "")
+    _write_or_discard(
+        sys.stderr, f"tfrepro: cannot write {error.filename or 'its output'}: {error.strerror}\n"
+    )
     return ExitCode.COULD_NOT_RUN
+
+
+def _write_or_discard(stream: TextIO, text: str) -> None:
+    try:
+        print(text, end="", file=stream, flush=True)
+    except OSError:
+        _discard(stream)
 
 
 def _discard(stream: TextIO) -> None:
@@ -69,10 +77,9 @@ def _dispatch(argv: list[str]) -> ExitCode:
     if not command:
         return ExitCode.USAGE
     # Only what a command needs is imported, which keeps `--help` and `list` quick.
-    from tfrepro.cli import tools
-
     if command in tools.COMMANDS:
-        return tools.COMMANDS[command](*keywords.pop("targets", ()), **keywords)
+        tool = importlib.import_module(f"tfrepro.cli.tools.{command}")
+        return ExitCode(tool.main(**keywords))
     from tfrepro.cli import results, settings
 
     return results.call(command, settings.under(command, keywords))
@@ -89,10 +96,11 @@ def _as_keyboard_interrupt() -> Iterator[None]:
             deaf_until = time.monotonic() + TIDY_UP_S
             raise KeyboardInterrupt
 
-    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    # `nohup` has asked for SIGHUP to be ignored.
-    heeded = [n for n in numbers if n.name != "SIGHUP" or signal.getsignal(n) is not signal.SIG_IGN]
-    previous = {number: signal.signal(number, interrupt) for number in heeded}
+    previous = {}
+    for number in STOP_SIGNALS:
+        under_nohup = number.name == "SIGHUP" and signal.getsignal(number) is signal.SIG_IGN
+        if not under_nohup:
+            previous[number] = signal.signal(number, interrupt)
     try:
         yield
     finally:

@@ -3,6 +3,8 @@
 import sys
 from typing import Any
 
+from rich.console import Console
+
 import tfrepro
 from tfrepro.api.results import (
     BundleResult,
@@ -17,12 +19,18 @@ from tfrepro.reports import answer, comparison, terminal, triage
 from tfrepro.reports.summary import Grid
 from tfrepro.reports.text import one_line
 
+WITHOUT_ATTEMPTS = ("report", "compare")
+LONGEST_NOTE = 1000  # characters
+
 
 def call(command: str, keywords: dict[str, Any]) -> ExitCode:
-    if command not in ("report", "compare"):
+    """Call a command's function, print its result and return its exit code."""
+    function = getattr(tfrepro, command)
+    targets = keywords.pop("targets", ())
+    if command not in WITHOUT_ATTEMPTS:
         keywords["progress"] = True
     try:
-        result: CommandResult = getattr(tfrepro, command)(*keywords.pop("targets", ()), **keywords)
+        result: CommandResult = function(*targets, **keywords)
     except Interrupted as interrupt:
         if command in ("run", "check"):  # a search's stored answer could be an earlier one
             _show(interrupt.result, command)
@@ -33,26 +41,47 @@ def call(command: str, keywords: dict[str, Any]) -> ExitCode:
 
 def _show(result: CommandResult, command: str) -> None:
     console = terminal.PipeConsole(highlight=False)
-    footer = "The tables were not written." if result.unwritten else f"Results: {result.folder}"
-    if result.unwritten or command in ("run", "check"):
-        print(result.unwritten and f"tfrepro: {result.unwritten}", file=sys.stderr)
+    if result.unwritten:
+        print(f"tfrepro: {result.unwritten}", file=sys.stderr)
+    elif command in ("run", "check"):
+        print(file=sys.stderr)  # sets the table apart from the progress
     match result:
         case RunResult():
             terminal.show(Grid(result.run), result.folder, console)
-            print(footer)
+            print(_footer(result))
         case ComparisonResult():
             comparison.show(result.comparison, console)
             if result.folder:
-                print(footer)
-        case SearchResult(answer=found) if found:
-            print(f"{footer}\n", file=sys.stdout if command == "report" else sys.stderr)
-            (triage if found.steps else answer).show(found, console)  # its headline is the last line
+                print(_footer(result))
         case SearchResult():
-            terminal.show(Grid(result.run), result.folder, console)
-            finish = f"tfrepro {result.run.manifest.command} --resume"
-            print(f"{footer}\nThis search has no answer yet; finish it with `{finish}`.")
+            _show_search(result, command, console)
         case BundleResult():
-            for line in (*result.notes, str(result.verification)):
-                print(one_line(line, 1000))
-            print(f"Issue: {result.folder / 'issue.md'}\nAttachment: {result.archive}")
-            print("Nothing was uploaded. Read the files before you post them.")
+            _show_bundle(result)
+
+
+def _footer(result: CommandResult) -> str:
+    return "The tables were not written." if result.unwritten else f"Results: {result.folder}"
+
+
+def _show_search(result: SearchResult, command: str, console: Console) -> None:
+    if result.answer is None:
+        terminal.show(Grid(result.run), result.folder, console)
+        print(_footer(result))
+        print(
+            f"This search has no answer yet; finish it with `tfrepro {result.run.manifest.command} --resume`."
+        )
+        return
+    # The footer comes first, so that the answer's headline is the last line.
+    print(f"{_footer(result)}\n", file=sys.stdout if command == "report" else sys.stderr)
+    if result.answer.steps:
+        triage.show(result.answer, console)
+    else:
+        answer.show(result.answer, console)
+
+
+def _show_bundle(result: BundleResult) -> None:
+    for line in (*result.notes, str(result.verification)):
+        print(one_line(line, LONGEST_NOTE))
+    print(f"Issue: {result.folder / 'issue.md'}")
+    print(f"Attachment: {result.archive}")
+    print("Nothing was uploaded. Read the files before you post them.")

@@ -5,65 +5,69 @@ from dataclasses import replace
 
 from tfrepro import catalog, devices, environments
 from tfrepro.investigations import switches
-from tfrepro.model import REDACTED, SideOptions, UsageError, is_withheld, redact_urls
+from tfrepro.model import Case, SideOptions, UsageError, is_withheld, redact_urls
 from tfrepro.runner import OpenRun, Side, target_of
 
 LONGEST_VALUE = 24  # that a side's label shows
 
 
-def validate(options: SideOptions, which: str, entries: Sequence[catalog.Entry] | None = None) -> None:
-    """Raise UsageError for what is wrong with a side's options, before any work is done.
-
-    Switches are checked only once the `entries` are known, since a repro may declare its own.
-    """
-    capped = any(entry.workload.memory_bytes for entry in entries or ())
-    devices.check_overrides(_variables(options, which), capped=capped)
+def validate(options: SideOptions, which: str, entries: Sequence[catalog.Entry]) -> None:
+    """Raise UsageError for what is wrong with the "old" or "new" side's options, before any work is done."""
+    capped = any(entry.workload.memory_bytes for entry in entries)
+    devices.check_overrides(_variables(options, f"--{which}-setenv"), capped=capped)
     if options.device:
         devices.parse_choice(options.device)
-    if entries is None:
-        return
-    declared = [s.name for entry in entries if entry.script.report for s in entry.script.report.workarounds]
+    known: list[str] = []
+    for entry in entries:
+        if entry.script.report:  # a repro may declare switches of its own
+            known += [switch.name for switch in entry.script.report.workarounds]
+    known += switches.NAMES
     for name in options.switch:
-        if name not in (known := [*declared, *switches.NAMES]):
+        if name not in known:
             raise catalog.unknown("switch", name, known)
 
 
 def labelled(spec: environments.Spec, options: SideOptions) -> environments.Spec:
     """Return the environment under a label that names the whole side, which tables and files know it by."""
-    shown = [
-        name if is_withheld(name, value) or len(value) > LONGEST_VALUE else f"{name}={redact_urls(value)}"
-        for name, value in _variables(options, "").items()
-    ]
-    return replace(spec, label=" ".join(filter(None, [spec.label, options.device, *options.switch, *shown])))
-
-
-def storable(options: SideOptions) -> SideOptions:
-    """Return the options without their secrets."""
-    variables = _variables(options, "").items()
-    return replace(
-        options,
-        setenv=tuple(f"{n}={REDACTED if is_withheld(n, v) else redact_urls(v)}" for n, v in variables),
-    )
+    words = [spec.label]
+    if options.device:
+        words.append(options.device)
+    words += options.switch
+    for name, value in _variables(options).items():
+        if is_withheld(name, value) or len(value) > LONGEST_VALUE:
+            words.append(name)
+        else:
+            words.append(f"{name}={redact_urls(value)}")
+    return replace(spec, label=" ".join(words))
 
 
 def resolve(run: OpenRun, entry: catalog.Entry, base: Side, options: SideOptions) -> Side:
     """Return the side with its options. This may build its environment, since switches depend on it."""
-    side = replace(base, variables=base.variables | _variables(options, ""))
+    side = replace(base, variables=base.variables | _variables(options))
     if options.device:
         side = replace(side, target=target_of(options.device))
-    if options.switch and not (job := run.job(entry, side)).obstacle:
-        declared = entry.script.report.workarounds if entry.script.report else ()
-        for name in options.switch:
-            switch = switches.named(name, job.case, side.variables, declared)
-            if switch is None:
-                release = job.case.environment.tensorflow
-                where = f"TensorFlow {release} on {side.target.label}" if release else side.spec.label
-                raise UsageError(f"the switch {name} does nothing to {entry.workload.label} in {where}")
-            devices.check_overrides(switch.variables, capped=bool(entry.workload.memory_bytes))
-            side = replace(side, variables=side.variables | switch.variables)
-            side = replace(side, built_in=(*side.built_in, replace(switch, variables={})))
+    if not options.switch:
+        return side
+    job = run.job(entry, side)
+    if job.obstacle:
+        return side
+    for name in options.switch:
+        side = _with_switch(side, name, entry, job.case)
     return side
 
 
-def _variables(options: SideOptions, which: str) -> dict[str, str]:
-    return dict(catalog.parse_assignment(text, f"--{which}-setenv") for text in options.setenv)
+def _with_switch(side: Side, name: str, entry: catalog.Entry, case: Case) -> Side:
+    """Return the side with a switch built in. Raises UsageError if it would do nothing there."""
+    declared = entry.script.report.workarounds if entry.script.report else ()
+    switch = switches.named(name, case, side.variables, declared)
+    if switch is None:
+        release = case.environment.tensorflow
+        where = f"TensorFlow {release} on {side.target.label}" if release else side.spec.label
+        raise UsageError(f"the switch {name} does nothing to {entry.workload.label} in {where}")
+    devices.check_overrides(switch.variables, capped=bool(entry.workload.memory_bytes))
+    built_in = (*side.built_in, replace(switch, variables={}))
+    return replace(side, variables=side.variables | switch.variables, built_in=built_in)
+
+
+def _variables(options: SideOptions, flag: str = "--setenv") -> dict[str, str]:
+    return dict(catalog.parse_assignment(text, flag) for text in options.setenv)

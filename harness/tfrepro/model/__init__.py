@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from tfrepro.model.errors import *  # noqa: F403
     from tfrepro.model.evidence import *  # noqa: F403
     from tfrepro.model.explanation import *  # noqa: F403
+    from tfrepro.model.options.comparing import *  # noqa: F403
+    from tfrepro.model.options.run import *  # noqa: F403
+    from tfrepro.model.options.tools import *  # noqa: F403
     from tfrepro.model.outputs import *  # noqa: F403
     from tfrepro.model.redaction import *  # noqa: F403
     from tfrepro.model.run import *  # noqa: F403
@@ -25,11 +28,31 @@ if TYPE_CHECKING:
     from tfrepro.model.workload import *  # noqa: F403
 else:
     # Each after those that it imports.
-    _MODULES = ("errors", "words", "secrets", "redaction", "workload", "setting", "series")
-    _MODULES += ("outputs", "evidence", "run", "trouble", "comparison", "explanation", "answer", "bundle")
+    _MODULES = (
+        "errors",
+        "words",
+        "options.tools",
+        "secrets",
+        "redaction",
+        "workload",
+        "setting",
+        "series",
+        "outputs",
+        "evidence",
+        "options.run",
+        "run",
+        "trouble",
+        "options.comparing",
+        "comparison",
+        "explanation",
+        "answer",
+        "bundle",
+    )
 
     def __getattr__(name: str) -> object:
-        for module in () if name in _MODULES or name.startswith("_") else _MODULES:
-            if name in (defined := vars(importlib.import_module(f"{__name__}.{module}"))):
-                return globals().setdefault(name, defined[name])
+        if name not in _MODULES and not name.startswith("_"):
+            for module_name in _MODULES:
+                module = importlib.import_module(f"{__name__}.{module_name}")
+                if name in getattr(module, "__all__", vars(module)):
+                    return globals().setdefault(name, getattr(module, name))
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from tfrepro.model.comparison import Criteria, PackageChange, SideOptions
+from tfrepro.model.comparison import PackageChange
 from tfrepro.model.explanation import Explanation
 from tfrepro.model.setting import Case
 from tfrepro.model.trouble import ChangedResult, Measure, Ratio, Signature, Status, Trial, Trouble
@@ -151,22 +151,6 @@ class Search:
     doubt: str = ""  # why there is no conclusion
     old: str = ""  # the label of the side that the start was held against
     out_of_time: bool = False  # the doubt is that the budget ran out
-
-
-@dataclass(frozen=True)
-class SearchOptions:
-    """A search's own options, which are stored for `--resume`."""
-
-    good: str | None = None
-    bad: str | None = None
-    package: str | None = None
-    old: str | None = None
-    boundary: str | None = None
-    budget: float | None = None
-    include: tuple[str, ...] = ()
-    criteria: Criteria = field(default_factory=Criteria)
-    old_side: SideOptions = field(default_factory=SideOptions)
-    new_side: SideOptions = field(default_factory=SideOptions)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from tfrepro.model.errors import ExitCode
+from tfrepro.model.options.comparing import Criteria
 from tfrepro.model.setting import Environment
 from tfrepro.model.trouble import Measure, Ratio, Trouble
 
@@ -132,59 +133,6 @@ def package_changes(old: Environment, new: Environment) -> tuple[PackageChange, 
     return tuple(changes)
 
 
-class Question(StrEnum):
-    """What `--judge` can name."""
-
-    FAILURES = "failures"
-    RESULTS = "results"
-    TIME = "time"
-    MEMORY = "memory"
-
-
-@dataclass(frozen=True)
-class Criteria:
-    """What counts against the new side, besides the threshold for time."""
-
-    judge: tuple[Question, ...] = ()  # empty for all
-    memory_threshold: float | None = None  # None is that for time
-    tolerance: float = 0.0
-    ignore: tuple[str, ...] = ()
-
-    def asks(self, question: Question) -> bool:
-        return not self.judge or question in self.judge
-
-    def judges(self, measure: Measure) -> bool:
-        return self.asks(Question.TIME if measure.unit == "s" else Question.MEMORY)
-
-
-@dataclass(frozen=True)
-class SideOptions:
-    """What one side has of its own besides its environment, as it was typed."""
-
-    device: str | None = None
-    setenv: tuple[str, ...] = ()
-    switch: tuple[str, ...] = ()
-
-    def __bool__(self) -> bool:
-        return bool(self.device or self.setenv or self.switch)
-
-
-@dataclass(frozen=True)
-class CheckOptions:
-    """With the records, all that is needed to judge a check again."""
-
-    old: str  # the sides' labels
-    new: str
-    threshold: float
-    least: int
-    cap: int
-    criteria: Criteria = Criteria()
-    old_side: SideOptions = SideOptions()
-    new_side: SideOptions = SideOptions()
-    turns: bool = True
-    upgrade: tuple[str, ...] = ()  # requirements by which the new side's environment is upgraded
-
-
 @dataclass(frozen=True)
 class Comparison:
     old: str  # the sides' names
@@ -195,7 +143,7 @@ class Comparison:
     packages: tuple[PackageChange, ...] = ()
     notes: tuple[str, ...] = ()
     damaged: dict[str, str] = field(default_factory=dict)  # attempt -> why it cannot be read
-    criteria: Criteria = Criteria()
+    criteria: Criteria = field(default_factory=Criteria)
     releases: tuple[str, str] = ("", "")  # each side's TensorFlow and Keras, in words
 
     @property

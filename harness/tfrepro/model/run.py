@@ -3,10 +3,10 @@
 import datetime
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
 from tfrepro.model.errors import ExitCode
 from tfrepro.model.evidence import Evidence, Finding
+from tfrepro.model.options.run import RunOptions
 from tfrepro.model.setting import Case, Host, Limits
 from tfrepro.model.words import (
     Backend,
@@ -15,7 +15,6 @@ from tfrepro.model.words import (
     OomSource,
     Outcome,
     Phase,
-    Size,
     SourceKind,
     Stage,
     Start,
@@ -140,48 +139,6 @@ def isolation_notes(records: Iterable[Record]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class RunOptions:
-    """The options of `tfrepro run`, as they were typed."""
-
-    targets: tuple[str, ...] = ()
-    args: tuple[str, ...] = ()
-    variant: tuple[str, ...] = ()
-    size: Size = Size.SMOKE
-    param: tuple[str, ...] = ()
-    device: tuple[str, ...] = ()
-    env: tuple[str, ...] = ()
-    extra: tuple[str, ...] = ()  # --with
-    as_of: str | None = None
-    setenv: tuple[str, ...] = ()
-    timeout: float | None = None
-    stall: float | None = None
-    memory: str | None = None
-    host_memory: str | None = None
-    repeat: int = 1
-    jobs: int | None = None
-    warm_caches: bool = False
-    writable: tuple[str, ...] = ()
-    unconfined: bool = False
-    start: Start | None = None  # None is the command's own default
-    executor: Literal["local", "slurm"] | None = None
-    partition: str | None = None
-    sbatch: tuple[str, ...] = ()
-    shard: str | None = None  # I/N
-    fail_on: tuple[str, ...] = ()
-    module: tuple[str, ...] = ()
-    entry: tuple[str, ...] = ()
-
-    @property
-    def named(self) -> int:
-        """How many workloads were named."""
-        return len(self.targets + self.module + self.entry)
-
-    @property
-    def on_cluster(self) -> bool:
-        return self.executor == "slurm"
-
-
-@dataclass(frozen=True)
 class Planned:
     """A case that the run means to attempt."""
 
@@ -202,7 +159,7 @@ class Manifest:
     created: datetime.datetime
     tfrepro: str
     command: str = "run"
-    options: RunOptions = RunOptions()
+    options: RunOptions = field(default_factory=RunOptions)
     directory: str = ""  # the working directory, which relative paths in the options start from
     planned: tuple[Planned, ...] = ()
     absent: dict[Backend, str] = field(default_factory=dict)  # back ends looked for in vain, and why

@@ -2,38 +2,70 @@
 
 import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 
-from tfrepro.model import RunOptions, Search, SearchOptions, Size
+from tfrepro.model import CheckEnvironments, Environment, RunOptions, Search, SearchOptions
+from tfrepro.model.options.declaration import OptionField, Place, fields_of, options_of
+from tfrepro.model.options.forms import Toggle
 
 
 def rerun_command(search: Search, options: RunOptions, own: SearchOptions, sizes: Mapping[str, int]) -> str:
-    """Return the command that runs the workload at these sizes."""
-    changes = {name: value for name, value in sizes.items() if value != search.start.workload.params[name]}
-    kept = [given for given in options.param if given.partition("=")[0].strip() not in changes]
-    here = search.start.environment
-    compared = bool(own.old or own.old_side or own.new_side)
-    new = options.env[:1] or ([here.label.split()[0] if here.as_of else here.python] if compared else [])
-    sides = (("old", own.old_side), ("new", own.new_side))
-    named: dict[str, object] = {
-        "variant": search.start.workload.variant,
-        "size": options.size if options.size is not Size.SMOKE else None,
-        "device": options.device if own.new_side.device else search.start.target,
-        "old": own.old or (new if compared else None),
-        "new" if compared else "env": new,
-        **{f"{which}-{name}": value for which, side in sides for name, value in vars(side).items()},
-        "tolerance": own.criteria.tolerance and f"{own.criteria.tolerance * 100:g}%",
-        "ignore": own.criteria.ignore,
-        "with": options.extra,
-        "as-of": options.as_of,
-        "setenv": options.setenv,
-        "memory": options.memory,
-        "host-memory": options.host_memory,
-        "timeout": options.timeout and f"{options.timeout:g}",
-        "stall": options.stall and f"{options.stall:g}",
-        "param": [*kept, *(f"{name}={value}" for name, value in changes.items())],
-    }
-    words = ["tfrepro", "check" if compared else "run", *options.targets]
-    for name, values in named.items():
-        for value in filter(None, values if isinstance(values, list | tuple) else [values]):
-            words += [f"--{name}", str(value)]
-    return shlex.join(words + ["--warm-caches"] * options.warm_caches)
+    """Return the command that runs the workload at these sizes: a check if it has an old side, or a run."""
+    start = search.start
+    options = replace(options, param=_resized(options.param, start.workload.params, sizes))
+    if start.workload.variant:
+        options = replace(options, variant=(start.workload.variant,))
+    if not own.new_side.device:  # with one, the case's device is that side's alone
+        options = replace(options, device=(start.target,))
+    if not own.has_old_side:
+        return command_line("run", options)
+    new = options.env[0] if options.env else _as_typed(start.environment)
+    environments = CheckEnvironments(old=own.old or new, new=new)
+    return command_line("check", options, environments, replace(own, old=None))
+
+
+def command_line(command: str, *options: object) -> str:
+    """Return a command with all those options of these dataclasses that it has, and that are not defaults."""
+    taken = {field.name for field in options_of(command)}
+    words: dict[Place, list[str]] = {place: [] for place in Place}
+    for group in options:
+        for field in fields_of(type(group)):
+            value = field.value_in(group)
+            if field.option.pasted and field.name in taken and value != field.default:
+                words[field.option.place] += _spelled(field, value)
+    line = ["tfrepro", command, *words[Place.POSITIONAL], *words[Place.FLAG]]
+    if words[Place.AFTER_DASHES]:
+        line += ["--", *words[Place.AFTER_DASHES]]
+    return shlex.join(line)
+
+
+def _spelled(field: OptionField, value: object) -> list[str]:
+    form = field.option.form
+    if isinstance(form, Toggle):
+        return [field.flag]
+    if field.option.place is not Place.FLAG:
+        return form.spell(value)
+    words = []
+    for text in form.spell(value):
+        if text.startswith("-"):  # apart, it would be read as a flag
+            words.append(f"{field.flag}={text}")
+        else:
+            words += [field.flag, text]
+    return words
+
+
+def _resized(
+    given: tuple[str, ...], began: Mapping[str, object], sizes: Mapping[str, int]
+) -> tuple[str, ...]:
+    """Return the values of --param, with those sizes that differ from what the search began with."""
+    changed = {name: size for name, size in sizes.items() if size != began[name]}
+    kept = [text for text in given if text.partition("=")[0].strip() not in changed]
+    added = [f"{name}={size}" for name, size in changed.items()]
+    return (*kept, *added)
+
+
+def _as_typed(environment: Environment) -> str:
+    """Return what names an environment: its interpreter, or its label if tfrepro built it."""
+    if environment.as_of:
+        return environment.label.split()[0]  # the rest of a side's label is its own settings
+    return environment.python

@@ -3,7 +3,7 @@
 from tfrepro.runner.isolation import library_folders
 from tfrepro.runner.job import Access, Job, Listener
 from tfrepro.runner.local import Runner
-from tfrepro.runner.plan import OpenRun, resumed_options
+from tfrepro.runner.plan import OpenRun
 from tfrepro.runner.probes import BASIC, PARTS, Probed, complaint, hold, probe, probe_isolation, probe_stacks
 from tfrepro.runner.selection import Selection, Side, Target, distinct, select, target_of, writable_paths
 from tfrepro.runner.templates import unforkable

@@ -4,7 +4,6 @@ import datetime
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from tfrepro import __version__, catalog, environments
 from tfrepro.model import (
@@ -27,22 +26,14 @@ from tfrepro.model import (
     redact_urls,
     secret_values,
 )
+from tfrepro.model.options import storing
 from tfrepro.runner import suites
 from tfrepro.runner.job import Access, Job, Listener
 from tfrepro.runner.local import Runner
-from tfrepro.runner.selection import Selection, Shard, Side
+from tfrepro.runner.selection import Selection, Side
 from tfrepro.store import Store
 
 SLOW_TO_PLAN = 100_000  # attempts
-# The options that are stored without their secrets.
-_WITH_SECRETS = {
-    "setenv": "--setenv",
-    "env": "--env",
-    "extra": "--with",
-    "param": "--param",
-    "sbatch": "--sbatch",
-    "args": "the script's arguments after --",
-}
 
 
 class OpenRun:
@@ -215,45 +206,15 @@ class OpenRun:
         variables = self.selection.variables
         hidden = dict.fromkeys(self._withheld(variables), REDACTED)
         return replace(
-            options,
+            storing.storable(options),
             args=self._storable_arguments(options.args),
             param=self._storable_arguments(options.param),
-            sbatch=redact_arguments(options.sbatch),
             setenv=tuple(f"{name}={redact_urls(value)}" for name, value in (variables | hidden).items()),
-            env=tuple(map(redact_urls, options.env)),
-            extra=tuple(map(redact_urls, options.extra)),
         )
 
     def _storable_arguments(self, given: tuple[str, ...]) -> tuple[str, ...]:
         pairs = zip(given, redact_arguments(given), strict=True)
         return tuple(text if text in self._stored_openly else public for text, public in pairs)
-
-
-def resumed_options(stored: Manifest, given: Mapping[str, Any]) -> RunOptions:
-    """Return the options that the run began with, under any that are given again."""
-    options = replace(stored.options, **given)
-    if stored.merged:
-        raise UsageError("a merged run cannot be resumed: resume its parts, and merge them again")
-    if options.on_cluster != stored.options.on_cluster:
-        raise UsageError(f"cannot resume with another --executor than {stored.options.executor or 'local'}")
-    if Shard.parse(options.shard) != Shard.parse(stored.options.shard):
-        raise UsageError(f"cannot resume with another --shard than {Shard.parse(stored.options.shard)}")
-    for name, what in (
-        ("targets", "scripts"),
-        ("module", "-m"),
-        ("entry", "--entry"),
-        ("variant", "--variant"),
-        ("env", "--env"),
-    ):
-        before, after = (list(map(redact_urls, getattr(side, name))) for side in (stored.options, options))
-        if stored.options.shard and before != after:
-            raise UsageError(f"cannot resume a shard with other {what}, which would deal the shards anew")
-    lost = [
-        spelling for name, spelling in _WITH_SECRETS.items() if REDACTED in " ".join(getattr(options, name))
-    ]
-    if lost:
-        raise UsageError(f"give {' and '.join(lost)} again to resume: a secret there was not stored")
-    return options
 
 
 def _last_rounds(jobs: Sequence[Job]) -> list[Job]:
@@ -272,24 +233,10 @@ def _secret_arguments(workload: Workload) -> set[str]:
 
 def _carried_on(stored: RunOptions, now: RunOptions, store: Store, *, begun: bool) -> RunOptions:
     """The options to remember: the latest limits, and every case that was ever selected."""
-    for name in ("size", "param", "setenv", "memory", "args") if begun else ():
-        before, after = (_comparable(name, getattr(options, name)) for options in (stored, now))
-        if before != after:
-            option = "script arguments" if name == "args" else f"--{name}"
-            raise UsageError(f"cannot resume {store.folder} with other {option} than it began with")
-    selections: dict[str, Any] = {}
-    for name in ("targets", "variant", "device", "env"):
-        before, after = getattr(stored, name), getattr(now, name)
-        added = [item for item in after if item not in before]
-        selections[name] = before and (*before, *added)  # an empty one selects everything
-    for name in ("targets", "module", "entry") if stored.named else ():
-        selections[name] = tuple(dict.fromkeys((*getattr(stored, name), *getattr(now, name))))
-    return replace(now, repeat=max(stored.repeat, now.repeat), **selections)
-
-
-def _comparable(name: str, value: Any) -> object:
-    value = redact_arguments(value) if name in ("param", "args") else value  # the keys tell secrets apart
-    return sorted(value) if name in ("param", "setenv") else value
+    changed = storing.changed_since_begun(stored, now)
+    if begun and changed:
+        raise UsageError(f"cannot resume {store.folder} with other {changed[0]} than it began with")
+    return storing.remembered(stored, now)
 
 
 def _with_other_shards(manifest: Manifest, selection: Selection) -> Manifest:

@@ -1,7 +1,6 @@
 """Check a user's options, and select from them the workloads and the sides that they run on."""
 
 import datetime
-import math
 import os
 import re
 from collections.abc import Iterable
@@ -14,7 +13,6 @@ from tfrepro.model import (
     Backend,
     CannotRunError,
     Device,
-    Kind,
     Limits,
     RunOptions,
     Start,
@@ -22,7 +20,7 @@ from tfrepro.model import (
     UsageError,
     Workload,
 )
-from tfrepro.model.bounds import MOST_ATTEMPTS, MOST_JOBS, MOST_SHARDS, require_count
+from tfrepro.model.bounds import MOST_ATTEMPTS, MOST_SHARDS, require_count
 
 
 @dataclass(frozen=True)
@@ -139,9 +137,8 @@ class Selection:
 
 def select(options: RunOptions, directory: Path) -> Selection:
     """Raises UsageError for bad input, before any work is done."""
-    _check_numbers(options)
     _check_executor(options)
-    options = replace(options, fail_on=_kinds(options.fail_on), writable=writable_paths(options.writable))
+    options = replace(options, writable=writable_paths(options.writable))
     options = replace(options, shard=None if options.shard is None else str(Shard.parse(options.shard)))
     params, variables = _assignments(options.param, "--param"), _assignments(options.setenv, "--setenv")
     cap = None if options.memory is None else catalog.parse_memory(options.memory)
@@ -199,23 +196,6 @@ def distinct(specs: Iterable[environments.Spec]) -> tuple[environments.Spec, ...
         label = f"{spec.label} #{number}" if spec.label in labelled else spec.label
         labelled[label] = replace(spec, label=label)
     return tuple(labelled.values())
-
-
-def _check_numbers(options: RunOptions) -> None:
-    require_count("--repeat", options.repeat, MOST_ATTEMPTS)
-    require_count("--jobs", options.jobs, MOST_JOBS)
-    for name in ("timeout", "stall"):
-        value = getattr(options, name)
-        if value is not None and not (value > 0 and math.isfinite(value)):
-            raise UsageError(f"--{name} must be a positive number, not {value:g}")
-
-
-def _kinds(given: tuple[str, ...]) -> tuple[str, ...]:
-    kinds, known = [kind.strip() for text in given for kind in text.split(",")], [k.value for k in Kind]
-    for kind in kinds:
-        if kind not in known:
-            raise catalog.unknown("kind of finding", kind, known)
-    return tuple(dict.fromkeys(kinds))
 
 
 def _check_executor(options: RunOptions) -> None:
