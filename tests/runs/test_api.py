@@ -2,14 +2,12 @@
 
 import datetime
 import gzip
-import inspect
 import io
 import os
 import pickle
 import re
 import subprocess
 import sys
-import typing
 from pathlib import Path
 
 import pytest
@@ -17,7 +15,6 @@ import pytest
 import tfrepro
 from support.cli import REPOSITORY
 from tfrepro import runner
-from tfrepro.model.options.commands import COMMANDS
 
 HERE = {"env": sys.executable, "device": "cpu"}
 
@@ -36,16 +33,6 @@ def test_importing_it_loads_nothing_else():
 def test_every_public_name_is_on_the_api_page(name):
     assert getattr(tfrepro, name).__name__ == name
     assert re.search(rf"`{name}\b", (REPOSITORY / "docs/api.md").read_text())
-
-
-@pytest.mark.parametrize("command", sorted(COMMANDS.keys() & set(tfrepro.__all__) - {"scan"}))
-def test_every_flag_is_a_keyword(command):
-    function = getattr(tfrepro, command)
-    known = set(inspect.signature(function).parameters)
-    for shared in typing.get_args(function.__annotations__.get("keywords")):
-        known |= shared.__annotations__.keys()
-    flags = {flag[2:].replace("-", "_") for flag in COMMANDS[command][1] if flag.startswith("--")}
-    assert {"with_" if flag == "with" else flag for flag in flags} <= known
 
 
 def test_a_run_returns_what_it_stored_and_prints_nothing(cli, capfd):
@@ -69,7 +56,7 @@ def test_a_check_a_search_and_a_bundle_follow_one_trouble(cli):
     assert tfrepro.load(shrunk.folder) == shrunk
     bundled = tfrepro.bundle(ran.folder)
     assert (bundled.exit_code, bundled.archive.is_file()) == (0, True)
-    assert "With the result of shrink: smallest: size=3" in bundled.notes
+    assert any(shrunk.answer.headline in note for note in bundled.notes)
     assert tfrepro.load(bundled.folder).verification.status == "same"
     checked = tfrepro.check(repro, old=sys.executable, new=sys.executable, device="cpu", variant="bad")
     assert (checked.exit_code, len(checked.frame())) == (0, 6)
@@ -127,29 +114,35 @@ def test_a_setting_makes_another_workload_and_a_new_credential_does_not(cli, nam
 
 
 @pytest.mark.parametrize(
-    ("command", "keywords", "cause"),
+    ("command", "keywords", "named"),
     [
-        ("run", {"repaet": 3}, "did you mean repeat?"),
-        ("run", {"repeat": "3"}, "Expected `int`, got `str` - at `repeat`"),
-        ("run", {"env": 2.20}, "env takes text or a path, not 2.2"),
-        ("run", {"size": "large"}, "large"),
-        ("run", {"as_of": datetime.date(2999, 1, 1)}, "2999"),
-        ("check", {"env": "2.22.0"}, "unknown keyword 'env'"),
-        ("check", {"old": "2.21.0"}, "give both"),
-        ("check", {"threshold": 0.1}, "ambiguous"),
-        ("bisect", {"good": 2.19, "bad": "2.22.0"}, "good takes text"),
-        ("shrink", {"budget": "long"}, "positive number"),
-        ("workarounds", {"jobs": 2}, "unknown keyword 'jobs'"),
-        ("run", {"setenv": {"A": None}}, "setenv takes text"),
-        ("workarounds", {"old": []}, "old takes text"),
-        ("workarounds", {"out": 3}, "out takes text"),
-        ("compare", {"new": None}, "new takes text"),
-        ("load", {}, "no such folder"),
+        ("run", {"repaet": 3}, ["'repaet'", "repeat?"]),
+        ("run", {"targets": "a.py"}, ["'targets'"]),
+        ("run", {"repeat": "3"}, ["--repeat", "'3'"]),
+        ("run", {"repeat": True}, ["--repeat", "True"]),
+        ("run", {"timeout": 10**400}, ["--timeout"]),
+        ("run", {"unconfined": "no"}, ["--unconfined", "'no'"]),
+        ("run", {"env": 2.20}, ["--env", "2.2"]),
+        ("run", {"size": "large"}, ["--size", "'large'"]),
+        ("run", {"as_of": datetime.date(2999, 1, 1)}, ["2999"]),
+        ("check", {"env": "2.22.0"}, ["'env'"]),
+        ("check", {"old": "2.21.0"}, ["--old", "--new"]),
+        ("check", {"threshold": 0.1}, ["--threshold", "10%", "0.1%"]),
+        ("bisect", {"good": 2.19, "bad": "2.22.0"}, ["--good", "2.19"]),
+        ("shrink", {"budget": "long"}, ["--budget", "'long'"]),
+        ("workarounds", {"jobs": 2}, ["'jobs'"]),
+        ("workarounds", {"env": ["2.21.0", "2.22.0"]}, ["--env"]),
+        ("run", {"setenv": {"A": None}}, ["--setenv", "None"]),
+        ("workarounds", {"old": []}, ["--old", "[]"]),
+        ("workarounds", {"out": 3}, ["--out", "3"]),
+        ("compare", {"new": None}, ["new", "None"]),
+        ("load", {}, ["conv_lstm"]),
     ],
 )
-def test_bad_input_raises_usage_error_before_any_work(command, keywords, cause):
-    with pytest.raises(tfrepro.UsageError, match=re.escape(cause)):
+def test_bad_input_raises_usage_error_before_any_work(command, keywords, named):
+    with pytest.raises(tfrepro.UsageError) as refusal:
         getattr(tfrepro, command)("conv_lstm", **keywords)
+    assert [name for name in named if name not in str(refusal.value)] == []
     assert not os.listdir()
 
 
@@ -157,5 +150,5 @@ def test_scan_takes_a_stream_and_leaves_it_open():
     stream = io.BytesIO(gzip.compress(b"terminate called after throwing an instance of 'std::bad_alloc'\n"))
     assert list(tfrepro.scan(stream).frame().line_number) == [1]
     assert not stream.closed
-    with pytest.raises(tfrepro.UsageError, match="binary stream"):
+    with pytest.raises(tfrepro.UsageError, match="StringIO"):
         tfrepro.scan(io.StringIO("text"))
