@@ -15,6 +15,7 @@ import pytest
 import tfrepro
 from support.cli import REPOSITORY
 from tfrepro import runner
+from tfrepro.model import Change
 
 HERE = {"env": sys.executable, "device": "cpu"}
 
@@ -87,7 +88,7 @@ def test_ctrl_c_brings_what_was_finished(cli, monkeypatch):
 
 def test_a_short_password_does_not_garble_the_evidence(cli):
     done = tfrepro.run(cli.write("s.py", "exit('epoch 1 of 10')"), **HERE, setenv="DB_PASSWORD=1")
-    assert done.records[0].result.summary == "exit status 1: epoch 1 of 10"
+    assert done.records[0].result.summary.endswith("epoch 1 of 10")
 
 
 @pytest.mark.parametrize(
@@ -107,8 +108,9 @@ def test_a_setting_makes_another_workload_and_a_new_credential_does_not(cli, nam
     script = cli.write("s.py", "")
     old, new = (tfrepro.run(script, **HERE, setenv={name: value}) for value in values)
     compared = tfrepro.compare(old.folder, new.folder, out="compared")
-    assert ("its variables differ" not in str(compared.comparison.cases[0].reasons)) == comparable
-    assert ("stored as secrets" in str(compared.comparison.notes)) == comparable
+    [case] = compared.comparison.cases
+    assert (case.change is not Change.NOT_COMPARED) == comparable
+    assert any(name in note for note in compared.comparison.notes) == comparable
     assert tfrepro.load("compared").comparison == compared.comparison
     assert (values[0] in (old.folder / "run.json").read_text()) == (name == "MAX_TOKEN_LEN")
 

@@ -3,6 +3,8 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections import Counter
+from xml.etree import ElementTree
 
 import pytest
 
@@ -10,6 +12,22 @@ from support.cli import REPOSITORY
 
 BODY = "step()\nif mode == 'crash': __import__('os').abort()\nif bug or mode == 'always': raise ValueError"
 UNNEEDED = ("-p", "no:hypothesispytest", "-p", "no:xdist")  # and slow to load
+REPORT = "--junitxml=pytest.xml"
+
+
+def outcomes(cli):
+    """Return how each test of the latest session ended, by its name."""
+    found = {}
+    for case in ElementTree.parse(cli.folder / "pytest.xml").iter("testcase"):
+        ending = "passed"
+        for detail in case:
+            ending = "xfail" if detail.get("type") == "pytest.xfail" else detail.tag
+        found[f"{case.get('classname')}::{case.get('name')}"] = ending
+    return found
+
+
+def tally(cli):
+    return Counter(outcomes(cli).values())
 
 
 @pytest.fixture
@@ -22,7 +40,7 @@ def run_pytest(cli):
 
     def run(*args):
         device = [] if "--repro-device" in args else ["--repro-device", "cpu"]
-        command = [sys.executable, "-m", "pytest", "-v", f"--repro-env={sys.executable}", "--repro-out=out"]
+        command = [sys.executable, "-m", "pytest", REPORT, f"--repro-env={sys.executable}", "--repro-out=out"]
         command += [*UNNEEDED, *device, *args]
         return subprocess.run(command, cwd=cli.folder, capture_output=True, text=True)
 
@@ -32,34 +50,35 @@ def run_pytest(cli):
 def test_reproduced_is_xfail_healthy_passes_and_the_tables_are_written(cli, run_pytest):
     done = run_pytest("repros/")
     assert done.returncode == 0
-    assert "test_repro[bad-cpu] XFAIL" in done.stdout
-    assert "test_repro[good-cpu] PASSED" in done.stdout
+    assert outcomes(cli) == {
+        "repros.sample::test_repro[bad-cpu]": "xfail",
+        "repros.sample::test_repro[good-cpu]": "passed",
+    }
     assert [row["verdict"] for row in cli.rows()] == ["reproduced", "not_reproduced"]
     assert run_pytest("repros/").returncode == 2
 
 
 @pytest.mark.parametrize(
-    ("args", "summary"),
+    ("args", "endings"),
     [
-        (["--repro-param", "mode=always"], "1 failed, 1 xfailed"),
-        (["--repro-param", "mode=crash"], "2 failed"),
-        (["--repro-device", "rocm:99"], "2 failed"),
+        (["--repro-param", "mode=always"], {"failure": 1, "xfail": 1}),
+        (["--repro-param", "mode=crash"], {"failure": 2}),
+        (["--repro-device", "rocm:99"], {"failure": 2}),
     ],
 )
-def test_a_failing_control_another_failure_and_a_missing_device_fail(run_pytest, args, summary):
+def test_a_failing_control_another_failure_and_a_missing_device_fail(cli, run_pytest, args, endings):
     done = run_pytest("repros/sample.py", *args)
     assert done.returncode == 1
-    assert summary in done.stdout
+    assert tally(cli) == endings
 
 
 def test_a_selection_is_a_complete_run(cli, run_pytest):
     cli.repro("repros/other.py", "step()")
     done = run_pytest("repros/", "-k", "sample and good", "--repro-repeat", "2", "--repro-param", "mode=x")
-    assert "2 passed, 6 deselected" in done.stdout
+    assert (done.returncode, tally(cli)) == (0, {"passed": 2})
     assert cli("report", "out").returncode == 0
-    assert (
-        "4 passed" in run_pytest("repros/sample.py", "repros/other.py", "-k", "good", "--repro-resume").stdout
-    )
+    run_pytest("repros/sample.py", "repros/other.py", "-k", "good", "--repro-resume")
+    assert tally(cli) == {"passed": 4}
     assert len(cli.rows()) == 4
 
 
@@ -74,7 +93,7 @@ def test_bad_options_stop_before_any_work(cli, run_pytest, option):
 
 def run_under_the_suites_conftest(cli, source, *args, **settings):
     shutil.copy(REPOSITORY / "tests/conftest.py", cli.folder)
-    command = [sys.executable, "-m", "pytest", "-q", cli.write("test_sample.py", source), *args]
+    command = [sys.executable, "-m", "pytest", "-q", REPORT, cli.write("test_sample.py", source), *args]
     variables = os.environ | {"PYTHONPATH": str(REPOSITORY / "tests")}
     return subprocess.run(command, cwd=cli.folder, env=variables, capture_output=True, text=True, **settings)
 
@@ -111,9 +130,10 @@ def test_the_quick_tier_starts_no_process_and_passes_no_test_that_tried(cli):
         def test_skips(): pytest.skip("for its own reason")
     """
     done = run_under_the_suites_conftest(cli, source, "--quick")
-    summary = done.stdout.splitlines()[-1]
-    assert summary.startswith("1 failed, 1 passed, 1 skipped"), done.stdout
-    assert (done.returncode, "9 not quick" in summary) == (1, True)
+    ran = {name: ending for name, ending in outcomes(cli).items() if ending != "skipped"}
+    assert ran == {"test_sample::test_passes": "passed", "test_sample::test_fails": "failure"}, done.stdout
+    # The tier's own count tells the nine from the test that skips for its own reason.
+    assert (done.returncode, tally(cli)["skipped"], "9 not quick" in done.stdout) == (1, 10, True)
     assert not (cli.folder / "started").exists()
 
 
@@ -133,4 +153,4 @@ def test_signals_that_the_suite_inherits_as_ignored_or_blocked_still_stop_a_test
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 
     done = run_under_the_suites_conftest(cli, source, preexec_fn=deafen)
-    assert done.stdout.splitlines()[-1].startswith("3 passed"), done.stdout
+    assert tally(cli) == {"passed": 3}, done.stdout

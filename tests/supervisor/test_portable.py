@@ -142,7 +142,7 @@ def test_no_command_needs_at_import_what_windows_lacks():
     code = (
         "import os, signal, tfrepro.cli, filelock, psutil, subprocess\n"
         "del signal.SIGKILL, signal.SIGPIPE, os.fork, os.sysconf, os.killpg\n"
-        "import tfrepro.cli.results, tfrepro.cli.tools; from tfrepro import *"
+        "import tfrepro.cli.results, tfrepro.cli.tools.doctor; from tfrepro import *"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
+import tfrepro
 from tfrepro.cli import arguments, settings
-from tfrepro.model import UsageError
+from tfrepro.model import ExitCode, UsageError
 
 TABLE = """
 [tool.tfrepro]
@@ -59,24 +60,38 @@ def test_without_the_table_nothing_changes(tmp_path, capsys, text):
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
+    ("text", "named"),
     [
-        ("treshold = 5", "unknown key 'treshold'; did you mean threshold?"),
-        ("resume = true", "unknown key 'resume'"),
-        ("run.old = 'a'", "unknown key 'old' for run"),
-        ("check = 1", "check must be a table"),
-        ("old = 2.20", "in quotes"),
-        ("old = ['a', 'b']", "old takes text"),
-        ("repeat = 2.5", "whole number"),
-        ("no-turns = 'yes'", "true or false"),
-        ("size = 'big'", "smoke or reported"),
-        ("args = '--epochs 1'", "must be a list"),
-        ("old = ", "cannot read"),
+        ("treshold = 5", ["'treshold'", "threshold?"]),
+        ("resume = true", ["'resume'"]),
+        ("run.old = 'a'", ["'old'", "run"]),
+        ("check = 1", ["check"]),
+        ("old = 2.20", ["old", "2.20"]),
+        ("old = ['a', 'b']", ["old", "['a', 'b']"]),
+        ("repeat = 2.5", ["repeat", "2.5"]),
+        ("timeout = 'long'", ["timeout"]),
+        ("no-turns = 'yes'", ["no-turns"]),
+        ("size = 'big'", ["size", "'big'", "smoke", "reported"]),
+        ("args = '--epochs 1'", ["args", '["--epochs", "1"]']),
+        ("old = ", ["line 2"]),
     ],
 )
-def test_a_bad_table_is_an_error(tmp_path, text, words):
-    with pytest.raises(UsageError, match=words):
-        given(tmp_path, "check", f"[tool.tfrepro]\n{text}")
+def test_a_bad_table_is_an_error_that_names_the_file_and_the_cause(tmp_path, text, named):
+    with pytest.raises(UsageError) as refusal:
+        given(tmp_path, "check", f"[tool.tfrepro]\n{text}\n")
+    assert [name for name in ["pyproject.toml", *named] if name not in str(refusal.value)] == []
+
+
+def test_a_bundle_reads_only_what_its_attempts_may_write(tmp_path):
+    table = "[tool.tfrepro]\nwritable = 'w'\nunconfined = true\nrepeat = 9\nout = 'o'\ninclude = 'i'"
+    assert given(tmp_path, "bundle a", table) == {"folder": "a", "writable": ["w"], "unconfined": True}
+
+
+def test_the_sides_at_the_top_are_only_those_of_a_check(tmp_path):
+    table = "[tool.tfrepro]\nold = 'a'\nnew-switch = 'eager'\nold-env = 'b'\nout = 'o'"
+    assert given(tmp_path, "check", table) == {"old": "a", "new_switch": ["eager"], "out": "o"}
+    assert given(tmp_path, "explain", table) == {}
+    assert given(tmp_path, "compare x y", table) == {"old": "x", "new": "y"}
 
 
 def test_a_bare_check_is_the_gate(cli):
@@ -92,5 +107,9 @@ def test_a_bare_check_is_the_gate(cli):
     """
     cli.write("pyproject.toml", table)
     done = cli("check")
-    assert (done.returncode, "7 to -7" in done.stdout) == (1, True)
-    assert done.stderr.startswith("From [tool.tfrepro] in pyproject.toml: args, old, new-setenv")
+    [folder] = (cli.folder / "results").iterdir()
+    [case] = tfrepro.load(folder).comparison.cases
+    [changed] = case.troubles
+    assert (done.returncode, changed.old[0].low, changed.new[0].low) == (ExitCode.FAILURE, 7, -7)
+    used = done.stderr.splitlines()[0].rpartition(": ")[2]
+    assert used.split(", ") == ["workloads", "args", "old", "new-setenv", "judge", "device"]
