@@ -10,7 +10,7 @@ from tfrepro.catalog import source_of
 from tfrepro.diagnosis import spread
 from tfrepro.model import Finding, Kind, Outcome, Phase, Record, Verdict, Workload, assignments, figure
 from tfrepro.reports import coverage
-from tfrepro.reports.text import listed, message
+from tfrepro.reports.text import message
 
 SPREAD_LEGEND = "Spread is half the interquartile range of the repeats, or else of the steps."
 
@@ -192,5 +192,5 @@ def _with_frequency(why: str, group: Sequence[Record], attempts: int) -> str:
             steps.append(record.evidence.steps + 1)
     frequency = f"in {len(group)} of {attempts} attempts"
     if len(steps) > 1:
-        frequency += f", at steps {listed([str(step) for step in sorted(steps)])}"
+        frequency += f", at steps {', '.join(str(step) for step in sorted(steps))}"
     return f"{frequency}; the first time: {why}"
