@@ -21,10 +21,10 @@ import pysource_minimize
 
 import tfrepro
 from tfrepro.api import searching
+from tfrepro.investigations.budget import Budget
 from tfrepro.investigations.reduction import Reducer
-from tfrepro.investigations.search import Budget, OutOfTime
+from tfrepro.investigations.undecided import OutOfTime, Undecided
 from tfrepro.model import BUDGET_S
-from tfrepro.trouble.trackers import Undecided
 
 TARGET_LINES = 20
 ASKS = """\
@@ -93,7 +93,7 @@ def other(reduce, script, folder):
     budget, found = Budget(BUDGET_S), {}
 
     def search(investigation):
-        with Reducer(investigation, investigation.follow(*investigation.jobs()), budget) as reducer:
+        with Reducer(investigation, investigation.follow_start(), budget) as reducer:
             reducer.learn()
             oracle = Counted(reducer, budget)
             with contextlib.suppress(OutOfTime):

@@ -18,9 +18,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from tfrepro import environments
-from tfrepro.investigations import bisect, check, verify
+from tfrepro.investigations import bisect, check
+from tfrepro.investigations.following import follow
 from tfrepro.investigations.judgement import judge
 from tfrepro.investigations.search import Investigation
+from tfrepro.investigations.undecided import NothingWrong
 from tfrepro.model import (
     THRESHOLD,
     Backend,
@@ -39,11 +41,13 @@ from tfrepro.model import (
     Record,
     Result,
     Shift,
+    Shows,
     Workload,
 )
 from tfrepro.runner import Job, Side, Target
-from tfrepro.trouble import failures, trackers
-from tfrepro.trouble.costs import Rule
+from tfrepro.trouble import failures
+from tfrepro.trouble.protocol import Effort, Standard
+from tfrepro.trouble.rule import Rule
 from tfrepro.trouble.sampler import Sampler
 
 CASES = 15  # the built-in repros' variants
@@ -85,7 +89,7 @@ def _sampler(draws, slowdown, noise, drift):
 def _check(sampler, cases):
     names, rule = ["slowed", *map(str, range(1, cases))], Rule(comparisons=cases)
     sampled = check.sample(sampler, [(_job(OLD, name), _job(NEW, name)) for name in names], rule)
-    return [judge("", "", old, new, rule) for old, new in sampled]
+    return [judge(pair, rule).case for pair in sampled]
 
 
 def _in_check(sampler):
@@ -94,8 +98,8 @@ def _in_check(sampler):
 
 def _in_a_search(sampler):
     try:
-        return trackers.follow(sampler, _job(NEW), _job(OLD)).trouble.measure is Measure.STEP
-    except trackers.NothingWrong:
+        return follow(sampler, _job(NEW), _job(OLD)).trouble.measure is Measure.STEP
+    except NothingWrong:
         return False
 
 
@@ -109,7 +113,7 @@ def _in_bisect(sampler):
 
 def _in_verification(sampler):
     cost = Cost(Ratio(Measure.STEP, Shift.SLOWER, 1.0, 1.2, None, None, (0, 0)), THRESHOLD, OLD)
-    return verify.confirm_cost(sampler, _job(OLD), _job(NEW), cost, None)[0]
+    return isinstance(sampler.assess(cost, _job(OLD), _job(NEW), Standard(Effort.VERIFY)), Shows)
 
 
 USES = {"check": _in_check, "search": _in_a_search, "bisect": _in_bisect, "verification": _in_verification}

@@ -8,7 +8,8 @@ import pytest
 
 import tfrepro
 from tfrepro.api import searching
-from tfrepro.trouble import results
+from tfrepro.model import OTHER_SEEDS
+from tfrepro.trouble.sampler import experiment_job
 
 pytestmark = pytest.mark.tensorflow
 
@@ -65,8 +66,8 @@ def test_reseeded_attempts_draw_other_weights_from_the_scripts_own_seed(cli, mon
     values = []
 
     def search(investigation):
-        twin = results._twin(investigation.jobs()[0], results.SEEDS)
-        [records] = investigation.sampler.sample([twin], 2)
+        reseeded = experiment_job(investigation.jobs()[0], OTHER_SEEDS)
+        [records] = investigation.sampler.sample([reseeded], 2)
         values.extend([output.values for output in r.evidence.outputs.items] for r in records)
 
     keywords = {"device": "cpu", "out": "out", "env": tensorflow_python}

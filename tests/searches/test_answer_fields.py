@@ -11,6 +11,7 @@ from tfrepro.model import (
     Answer,
     Bisection,
     Boundary,
+    Clear,
     Cost,
     Explanation,
     Measure,
@@ -19,18 +20,19 @@ from tfrepro.model import (
     RunOptions,
     Search,
     Shift,
+    Shows,
     Status,
     Switch,
     Topic,
     Triage,
-    Trial,
+    Unknown,
     Workaround,
     Workarounds,
 )
 from tfrepro.reports import answer, text, triage
 
 COST = Cost(Ratio(Measure.STEP, Shift.SLOWER, 1.0, 4.0, 3.9, 4.1, (3, 3)), 0.1, "old")
-TRIALS = {"helps": Trial(Status.CLEAR), "useless": Trial(Status.SHOWS), "2.21.0": Trial(Status.UNKNOWN)}
+TRIALS = {"helps": Clear(""), "useless": Shows(""), "2.21.0": Unknown("")}
 STEPS = ("newest", "explain", "shrink", "workarounds", "bisect")
 
 
@@ -52,7 +54,7 @@ def screen(**steps):
 
 def test_each_row_of_trials_has_its_status():
     assert with_a_workaround().statuses == (Status.CLEAR, Status.SHOWS, Status.UNKNOWN)
-    releases = {"2.10.0": Trial(Status.SHOWS), "2.9.0": Trial(Status.CLEAR)}
+    releases = {"2.10.0": Shows(""), "2.9.0": Clear("")}
     bisected = worded("bisect", Bisection("tensorflow", False, "2.9.0", ("2.10.0",)), releases)
     assert [row[0] for row in bisected.rows] == ["2.9.0", "2.10.0"]
     assert bisected.statuses == (Status.CLEAR, Status.SHOWS)

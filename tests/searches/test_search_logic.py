@@ -8,7 +8,9 @@ import search_fakes
 from search_fakes import CRASH, ERROR, OOM, UNBUILT, FakeSampler, job, ok, record
 
 from tfrepro.investigations import bisect, shrink, switches
-from tfrepro.investigations.search import Budget
+from tfrepro.investigations.budget import Budget
+from tfrepro.investigations.following import follow
+from tfrepro.investigations.undecided import NothingWrong
 from tfrepro.investigations.workarounds import workarounds
 from tfrepro.model import (
     Backend,
@@ -27,9 +29,8 @@ from tfrepro.model import (
     Switch,
     Topic,
 )
-from tfrepro.trouble import failures
-from tfrepro.trouble.costs import Rule
-from tfrepro.trouble.trackers import NothingWrong, follow
+from tfrepro.trouble import costs, failures
+from tfrepro.trouble.rule import Rule
 
 VERSIONS = tuple(f"2.{minor}.0" for minor in range(12))
 
@@ -275,7 +276,8 @@ def test_a_search_keeps_the_threshold_at_which_a_check_found_the_cost():
     sampler = FakeSampler(lambda case, _: ok(1.07 if case.environment.label == "2.19.0" else 1))
     with pytest.raises(NothingWrong):
         follow(sampler, job(), job("2.18.0"))
-    known = Cost(sampler.ratio(job("2.18.0"), job(), Measure.STEP, Rule(0.05)), 0.05, "2.18.0")
+    old, new = sampler.sample([job("2.18.0"), job()], 3)
+    known = Cost(costs.ratio(old, new, Measure.STEP, Rule(0.05)), 0.05, "2.18.0")
     assert follow(sampler, job(), job("2.18.0"), known=known).trouble == known
 
 

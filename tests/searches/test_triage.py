@@ -269,3 +269,29 @@ def test_evidence_that_points_nowhere_is_said_to(cli):
     assert "Keras" in found.doubt
     assert found.doubt in answer.headline
     assert not (cli.folder / "out/.replay").exists()
+
+
+@pytest.mark.parametrize("broken", ["explain", "workarounds"])
+def test_an_error_in_one_step_leaves_the_later_ones_to_run(cli, monkeypatch, broken):
+    def fail(*_, **__):
+        raise KeyError("a defect")
+
+    monkeypatch.setattr(f"tfrepro.investigations.triage.{broken}", fail)
+    monkeypatch.chdir(cli.folder)
+    script = cli.write("job.py", "rows = [1]\nprint(rows)\nraise ValueError('no rows')")
+    answer = tfrepro.triage(script, env=sys.executable, device="cpu", out="out").answer
+    steps = {step.command: step for step in answer.steps}
+    assert (steps[broken].conclusion, "KeyError" in steps[broken].headline) == (None, True)
+    assert (steps["shrink"].conclusion.lines, answer.conclusion.verified) == (1, True)
+
+
+def test_no_answer_is_stored_before_the_report_is_verified(cli, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("tfrepro.api.bundling.verify", interrupt)
+    monkeypatch.chdir(cli.folder)
+    script = cli.write("job.py", "raise ValueError('no rows')")
+    with pytest.raises(tfrepro.Interrupted) as stopped:
+        tfrepro.triage(script, env=sys.executable, device="cpu", out="out")
+    assert stopped.value.result.answer is None

@@ -8,6 +8,7 @@ from tfrepro.model import (
     Bisection,
     Boundary,
     ChangedResult,
+    Clear,
     Cost,
     Culprit,
     Explanation,
@@ -15,6 +16,7 @@ from tfrepro.model import (
     Failure,
     Measure,
     Newest,
+    OtherTrouble,
     Outcome,
     PackageChange,
     Place,
@@ -23,13 +25,14 @@ from tfrepro.model import (
     Result,
     Search,
     Shift,
+    Shows,
     Signature,
     Smallest,
     Status,
     Suspect,
     Switch,
     Topic,
-    Trial,
+    Unknown,
     Workaround,
     Workarounds,
 )
@@ -53,10 +56,10 @@ CHANGED_RESULT = ChangedResult(
     reference="2.18.0",
 )
 
-SHOWS = Trial(Status.SHOWS, (FAILED,) * 3, 3)
-CLEAR = Trial(Status.CLEAR, (WELL,) * 3)
-OTHER = Trial(Status.OTHER, (FAILED,), instead=Signature("crash", "SIGSEGV"))
-UNKNOWN = Trial(Status.UNKNOWN, (WELL,))
+SHOWS = Shows("in 3 of 3", (FAILED,) * 3)
+CLEAR = Clear("in 0 of 3", (WELL,) * 3)
+OTHER = OtherTrouble("crash (SIGSEGV)", (FAILED,))
+UNKNOWN = Unknown("in 0 of 1, too few at its rate", (WELL,))
 
 FIT = Place("train.py", 12, "model.fit(x, y)")
 CONV = Place("model.py", 4, "x = Conv2D(64, 3)(x)")
@@ -100,7 +103,7 @@ SHRINK = {
     "parameters": search(
         Smallest({"batch": 2, "layers": 8}, True, ({"batch": 1, "layers": 8},)),
         COST,
-        {"batch=2": Trial(Status.SHOWS, (WELL,) * 3, ratio=COST.ratio)},
+        {"batch=2": Shows(f"{COST.ratio} in 3 attempts", (WELL,) * 3, COST.ratio)},
     ),
     "nothing smaller": search(Smallest({"batch": 64, "layers": 8})),
     "source": search(

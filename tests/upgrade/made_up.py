@@ -5,6 +5,8 @@ import uuid
 from dataclasses import replace
 
 from tfrepro import store
+from tfrepro.investigations.judgement import judge
+from tfrepro.investigations.pairs import Pair
 from tfrepro.model import (
     Backend,
     Case,
@@ -25,6 +27,8 @@ from tfrepro.model import (
     Timeline,
     Workload,
 )
+from tfrepro.trouble.attempts import CaseAttempts
+from tfrepro.trouble.rule import Rule
 
 NOW = datetime.datetime(2025, 1, 1, tzinfo=datetime.UTC)
 HOST = Host("Linux", "6.1", "x86_64", "Xeon", 8, 32768)
@@ -69,6 +73,12 @@ def attempts(
         blank = Record(uuid.uuid4().hex, case, index + 1, NOW, HOST, Limits.of(None), result, evidence)
         made.append(replace(blank, **(record or {})))
     return made
+
+
+def judged(old, new, rule=None, **keywords):
+    """The class of one case. A side is its records, or a CaseAttempts if it has experiments too."""
+    old, new = (side if isinstance(side, CaseAttempts) else CaseAttempts(side) for side in (old, new))
+    return judge(Pair("train", "cpu", old, new), rule or Rule(), **keywords).case
 
 
 def save(folder, records, command="run"):

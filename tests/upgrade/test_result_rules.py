@@ -8,9 +8,11 @@ import pytest
 from made_up import ENVIRONMENT, attempts
 
 from tfrepro.diagnosis import read_printed
-from tfrepro.model import Backend, Criteria, Device, Draws, Evidence, Output, Outputs
+from tfrepro.investigations import check
+from tfrepro.model import Backend, Change, Criteria, Device, Draws, Evidence, Output, Outputs, Question
 from tfrepro.runner import Job
-from tfrepro.trouble import results
+from tfrepro.trouble.results.owner import ResultOwner
+from tfrepro.trouble.rule import Rule
 from tfrepro.trouble.sampler import Sampler
 
 BLANK = attempts(1)[0]
@@ -39,9 +41,11 @@ def judged(old, new, device=BLANK.case.device, **criteria):
     first, second = (Job(case, 1, BLANK.limits, ()) for case in cases)
     second = replace(second, case=replace(second.case, device=device))
     sampler = Sampler(lambda jobs: list(map(attempt, jobs)))
-    found = results.settle(sampler, first, second, 3, Criteria(**criteria))
-    assert not found.unsure
-    return [change.amounts for change in found.changed]
+    rule = Rule(max_rounds=3, criteria=Criteria(judge=(Question.RESULTS,), **criteria))
+    [pair] = check.sample(sampler, [(first, second)], rule)
+    found = ResultOwner().find(pair.old, pair.new, rule)
+    assert all(observation.change is Change.RESULTS_CHANGED for observation in found.observations)
+    return [change.amounts for change in found.troubles]
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from made_up import attempts
 
 from tfrepro.model import Backend, Device, Evidence, Measure, Outcome
 from tfrepro.trouble import costs, turns
+from tfrepro.trouble.rule import Rule
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux takes turns")
 
@@ -95,7 +96,7 @@ def test_a_pair_is_one_sample_whose_blocks_cancel_the_drift():
         evidence = Evidence(1.0, turns=tuple(seconds * factor for seconds in drift))
         return [replace(record, partner=other[0].case.key, evidence=evidence) for record in side]
 
-    ratio = costs.ratio(paired(old, new, 1), paired(new, old, 1.25), Measure.STEP, costs.Rule())
+    ratio = costs.ratio(paired(old, new, 1), paired(new, old, 1.25), Measure.STEP, Rule())
     assert (ratio.estimate, ratio.samples, ratio.shift) == (pytest.approx(1.25), (5, 5), "slower")
 
 
@@ -128,4 +129,4 @@ def test_a_wait_counts_only_if_every_whole_attempt_has_it(whole, shift):
         ]
 
     old, new = side([0, 0, 0, 0, 5, 0, 0, 0]), side(whole + [whole[-1] + n for n in (5, 0, 10, 0, 5)])
-    assert costs.ratio(old, new, Measure.SCRIPT, costs.Rule()).shift == shift
+    assert costs.ratio(old, new, Measure.SCRIPT, Rule()).shift == shift

@@ -4,11 +4,11 @@ import sys
 from dataclasses import replace
 
 import pytest
-from made_up import REPRO, SCRIPT, attempts
+from made_up import REPRO, SCRIPT, attempts, judged
 
-from tfrepro.investigations.judgement import judge
-from tfrepro.model import Evidence, Kind, Outcome, Raised, Symptom, Verdict
-from tfrepro.trouble.costs import Rule
+from tfrepro.model import OTHER_SEEDS, Evidence, Kind, Outcome, Raised, Symptom, Verdict
+from tfrepro.trouble.attempts import CaseAttempts
+from tfrepro.trouble.rule import Rule
 
 
 def raising(name):
@@ -53,14 +53,14 @@ def seen(**evidence):
     ],
 )
 def test_it_does_not_read_as_safe(old, new, change, reason):
-    case = judge("train", "cpu", old, new, Rule())
+    case = judged(old, new, Rule())
     assert case.change.value.replace("_", " ") == change
     assert reason in " ".join(case.reasons)
     assert case.exit_code != 0
 
 
 @pytest.mark.parametrize(
-    ("counts", "twins", "change"),
+    ("counts", "reseeded", "change"),
     [
         (([200, 266, 230], [350, 300, 340]), ([], []), "unchanged"),
         (([200, 200, 200], [350, 350, 350]), ([320, 240], [260, 400]), "unchanged"),
@@ -69,19 +69,21 @@ def test_it_does_not_read_as_safe(old, new, change, reason):
         (([300, 300, 300], [2, 40, 100]), ([], []), "not compared"),
     ],
 )
-def test_early_stopping_leaves_the_number_of_steps_to_chance(counts, twins, change):
+def test_early_stopping_leaves_the_number_of_steps_to_chance(counts, reseeded, change):
     def side(numbers):
         made = (attempts(1, noise=0, steps=number, wall_s=float(number))[0] for number in numbers)
         return [replace(record, repeat=repeat) for repeat, record in enumerate(made, 1)]
 
-    case = judge("train", "cpu", *map(side, counts), Rule(least=3), tuple(map(side, twins)))
+    old = CaseAttempts(side(counts[0]), {OTHER_SEEDS: side(reseeded[0])})
+    new = CaseAttempts(side(counts[1]), {OTHER_SEEDS: side(reseeded[1])})
+    case = judged(old, new)
     assert case.change.words == change
     assert "the time after import was not judged, since the number of steps varies" in case.coverage.unseen
 
 
 def test_a_baseline_from_before_loops_were_seen_still_compares():
     old = attempts(5, step_s=None, first_step_s=None, record=seen())
-    case = judge("train", "cpu", old, attempts(5, steps=9, record=seen(series="update:1")), Rule())
+    case = judged(old, attempts(5, steps=9, record=seen(series="update:1")), Rule())
     assert (case.change, "steps were not compared" in case.notes[0]) == ("unchanged", True)
 
 

@@ -1,14 +1,13 @@
 from dataclasses import replace
 
 import pytest
-from made_up import ENVIRONMENT, HOST, REPRO, SCRIPT, attempts, save
+from made_up import ENVIRONMENT, HOST, REPRO, SCRIPT, attempts, judged, save
 
 from tfrepro import store
 from tfrepro.investigations import check
-from tfrepro.investigations.judgement import judge
 from tfrepro.model import Backend, CheckOptions, Device, Kind, Verdict
 from tfrepro.runner import Job
-from tfrepro.trouble.costs import Rule
+from tfrepro.trouble.rule import Rule
 from tfrepro.trouble.sampler import Sampler
 
 OK = attempts(6)
@@ -197,19 +196,19 @@ CASES = {
 
 @pytest.mark.parametrize(("old", "new", "change", "code", "words"), CASES.values(), ids=CASES)
 def test_class(old, new, change, code, words):
-    case = judge("train", "cpu", old, new, Rule(paired=False))
+    case = judged(old, new, Rule(paired=False))
     assert (case.change, case.exit_code) == (change, code)
     assert words in " ".join(case.reasons)
 
 
 def test_a_warning_is_mentioned_and_decides_nothing():
-    case = judge("train", "cpu", OK, attempts(6, found=[Kind.SLOW_COMPILE]), Rule())
+    case = judged(OK, attempts(6, found=[Kind.SLOW_COMPILE]), Rule())
     assert (case.change, case.notes) == ("unchanged", ("only new logged slow_compile, in 6 of 6 attempts",))
 
 
 def test_a_regression_still_settles_a_likely_large_second_one():
     new = attempts(3, "ok", found=NAN, noise=0.5, step_s=2.0)
-    case = judge("train", "cpu", OK, new, Rule(paired=False))
+    case = judged(OK, new, Rule(paired=False))
     assert (case.change, case.open) == ("regressed", True)
     assert [note.partition(":")[0] for note in case.notes] == ["step time may have risen"]
 
@@ -222,10 +221,10 @@ def sampled(pairs, begun=()):
     sampler = Sampler(
         lambda wanted: [replace(sides[int(j.case.target)][j.repeat - 1], case=j.case) for j in wanted]
     )
-    rule = Rule(comparisons=len(pairs), cap=20, paired=False)
+    rule = Rule(comparisons=len(pairs), max_rounds=20, paired=False)
     return [
-        len(old)
-        for old, _ in check.sample(sampler, list(zip(jobs[::2], jobs[1::2], strict=True)), rule, begun)
+        len(pair.old.repeats)
+        for pair in check.sample(sampler, list(zip(jobs[::2], jobs[1::2], strict=True)), rule, begun)
     ]
 
 

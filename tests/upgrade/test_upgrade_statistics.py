@@ -8,7 +8,7 @@ from made_up import attempts
 from support.cli import REPOSITORY
 from tfrepro.model import Change, ExitCode, Measure, Shift
 from tfrepro.trouble import costs, failures
-from tfrepro.trouble.costs import Rule
+from tfrepro.trouble.rule import Rule
 
 SIMULATION = runpy.run_path(str(REPOSITORY / "benchmarks" / "simulate_check.py"))
 simulate = SIMULATION["simulate"]
@@ -20,7 +20,7 @@ def around(value, number=6, noise=0.01):
 
 def test_the_interval_is_welchs_on_logarithms():
     old, new = ([math.exp(x) for x in side] for side in ([0.0, 0.1, 0.2], [1.0, 1.1, 1.2]))
-    ratio = costs.compare(old, new, Rule(cap=3, paired=False))
+    ratio = costs.compare(old, new, Rule(max_rounds=3, paired=False))
     half = 2.776445 * 0.1 * math.sqrt(2 / 3)  # Student's t for 95% and 4 degrees of freedom
     assert (ratio.low, ratio.estimate, ratio.high) == pytest.approx(
         [math.exp(1 - half), math.e, math.exp(1 + half)], rel=1e-5
@@ -71,7 +71,7 @@ def test_more_comparisons_need_more_evidence():
 def test_a_likely_gain_is_sampled_on_but_never_blocks():
     old, new = around(2, 3, 0.1), around(1, 3, 0.1)
     assert costs.compare(old, new, Rule(paired=False, comparisons=90)).shift is Shift.UNDECIDED
-    assert costs.compare(old, new, Rule(paired=False, comparisons=90, cap=3)).shift is Shift.SAME
+    assert costs.compare(old, new, Rule(paired=False, comparisons=90, max_rounds=3)).shift is Shift.SAME
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,9 @@ def test_a_difference_under_the_floor_is_no_change(measure, old, new):
 
 
 def test_the_looks_end_at_the_cap():
-    assert [Rule(**given).looks for given in ({}, {"cap": 3}, {"cap": 6}, {"least": 10})] == [
+    assert [
+        Rule(**given).looks for given in ({}, {"max_rounds": 3}, {"max_rounds": 6}, {"min_rounds": 10})
+    ] == [
         (3, 5, 8, 12, 20, 30),
         (3,),
         (3, 5, 6),
@@ -123,9 +125,11 @@ def test_a_mixed_rate_shows_its_exact_interval():
 
 
 def test_a_slowdown_at_the_threshold_rarely_passes_however_often_it_is_looked_at():
-    draws, rule, passed = random.Random(0), Rule(cap=30, paired=True), 0
+    draws, rule, passed = random.Random(0), Rule(max_rounds=30, paired=True), 0
     for _ in range(150):
-        old, new = ([mean * draws.lognormvariate(0, 0.05) for _ in range(rule.cap)] for mean in (1, 1.1))
+        old, new = (
+            [mean * draws.lognormvariate(0, 0.05) for _ in range(rule.max_rounds)] for mean in (1, 1.1)
+        )
         passed += any(costs.compare(old[:n], new[:n], rule).shift is Shift.SAME for n in rule.looks)
     assert passed <= 0.05 * 150
 

@@ -3,11 +3,10 @@
 from dataclasses import replace
 
 import pytest
-from made_up import attempts
+from made_up import attempts, judged
 
-from tfrepro.investigations.judgement import judge
 from tfrepro.model import Backend, Criteria, Device, Evidence, Outputs, Question
-from tfrepro.trouble.costs import Rule
+from tfrepro.trouble.rule import Rule
 
 
 def side(import_mib=500.0, number=8, **more):
@@ -17,7 +16,7 @@ def side(import_mib=500.0, number=8, **more):
 
 
 def case(old, new, **criteria):
-    return judge("train", "cpu", old, new, Rule(criteria=Criteria(**criteria)))
+    return judged(old, new, Rule(criteria=Criteria(**criteria)))
 
 
 def test_a_larger_import_is_a_note():
@@ -58,7 +57,7 @@ def test_what_is_not_judged_is_reported_and_needs_three_attempts():
 
 def test_speed_is_not_judged_across_devices():
     gpu = side(step_s=5.0, device=Device(Backend.CUDA, name="A GPU"))
-    found = judge("train", "cuda", side(), gpu, Rule(), own_settings=True)
+    found = judged(side(), gpu, Rule(), own_settings=True)
     assert (found.change, round(found.ratios[0].estimate)) == ("unchanged", 10)
     assert "time and memory are not judged across devices" in found.coverage.unseen
 

@@ -1,7 +1,6 @@
 """`bundle`."""
 
-import os
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 
 from tfrepro import runner, store, temporary
@@ -9,8 +8,11 @@ from tfrepro.api.interrupts import finishing_imports
 from tfrepro.api.keywords import Text, Texts
 from tfrepro.api.listening import listening
 from tfrepro.api.results import BundleResult
-from tfrepro.investigations import stored, verify
-from tfrepro.model import Rerun, Verification, unprotected
+from tfrepro.diagnosis import OwnCode
+from tfrepro.investigations.choosing import choose
+from tfrepro.investigations.exported import ExportRunner
+from tfrepro.investigations.verify import Claim, verify
+from tfrepro.model import Export, Rerun, TroubledCase, Verification, unprotected
 from tfrepro.model.bounds import MOST_ATTEMPTS, require_count
 from tfrepro.model.options.forms import text, texts
 
@@ -32,35 +34,50 @@ def bundle(
 
     Raises UsageError unless exactly one case is meant and `out` is free, and CannotRunError if writing fails.
     """
-    from tfrepro.reports.bundle import ATTACHMENT_BYTES, Bundle, reserve
-
     require_count("--repeat", repeat, MOST_ATTEMPTS)
     folder = Path(text(folder, "folder"))
-    paths = tuple(os.path.abspath(path) for path in runner.writable_paths(texts(writable, "writable")))
-    access = runner.Access(writable=paths, unconfined=unconfined)
-    chosen = stored.choose(folder, case)
-    draft = Bundle(folder, chosen, texts(include, "include"))
-    with (
-        reserve(Path(text(out, "out")) if out else None, folder / draft.name, draft.scrubbed) as destination,
-        temporary.folder() as scratch,
-    ):
+    access = runner.Access(writable=runner.writable_paths(texts(writable, "writable")), unconfined=unconfined)
+    result, _ = write_bundle(
+        folder,
+        choose(folder, case),
+        Path(text(out, "out")) if out else None,
+        texts(include, "include"),
+        None if no_verify else access,
+        max_attempts=repeat,
+        progress=progress,
+    )
+    return result
+
+
+def write_bundle(
+    folder: Path,
+    chosen: TroubledCase,
+    out: Path | None,
+    include: Sequence[str],
+    access: runner.Access | None,
+    *,
+    max_attempts: int | None = None,
+    progress: bool = False,
+) -> tuple[BundleResult, Export]:
+    """Write the report of one of a folder's cases. Its script is run with `access`, or not at all if None."""
+    from tfrepro.reports.bundle import ATTACHMENT_BYTES, Bundle, reserve  # Jinja is slow to load
+
+    draft = Bundle(folder, chosen, include)
+    with reserve(out, folder / draft.name, draft.scrubbed) as destination, temporary.folder() as scratch:
         found = Verification(Rerun.NOT_RUN, "--no-verify was given")
-        if not no_verify:
+        if access:
+            code = OwnCode(chosen.witness.case.workload, *store.load_sources(folder, chosen.witness))
+            claim = Claim(chosen, code, draft.troubled.trouble, draft.export, draft.scrubbed)
             with store.Store(scratch) as opened, listening(progress, bool(chosen.old)) as listener:
-                expected = replace(chosen, trouble=draft.troubled.trouble)
-                found = verify.verify(
-                    expected, draft.export, draft.scrubbed, opened, listener, access, repeat
-                )
+                exports = ExportRunner(opened, listener, access, warm_caches=not chosen.witness.cold_caches)
+                found = verify(claim, exports, max_attempts)
         destination.write(draft.files(found, scratch))
-    notes = [f"{chosen.witness.case.label}: {chosen.trouble}", *draft.export.caveats]
-    notes += [f"With the result of {answer.command}: {answer.headline}" for answer in chosen.answers]
-    notes += [f"Without the result of {command}: {why}." for command, why in chosen.mismatched]
-    for isolation in {record.isolation for record in found.records}:
-        if gap := unprotected(isolation):
-            notes.append(gap)
-    if (size := destination.archive.stat().st_size) > ATTACHMENT_BYTES:
+
+    notes = _notes(chosen, draft.export, found)
+    size = destination.archive.stat().st_size
+    if size > ATTACHMENT_BYTES:
         notes.append(f"The zip is {size / 1e6:.0f} MB, and GitHub takes 25 MB: drop some logs from it.")
-    return BundleResult(
+    result = BundleResult(
         exit_code=found.exit_code,
         folder=destination.folder,
         records=(*found.old_records, *found.records),
@@ -68,3 +85,16 @@ def bundle(
         verification=found,
         notes=tuple(notes),
     )
+    return result, draft.export
+
+
+def _notes(chosen: TroubledCase, export: Export, verification: Verification) -> list[str]:
+    """Say what was bundled, and what was left out."""
+    notes = [f"{chosen.witness.case.label}: {chosen.trouble}", *export.caveats]
+    notes += [f"With the answer of {answer.command}: {answer.headline}" for answer in chosen.answers]
+    notes += [f"Without the answer of {command}: {why}." for command, why in chosen.mismatched]
+    for isolation in {record.isolation for record in verification.records}:
+        gap = unprotected(isolation)
+        if gap:
+            notes.append(gap)
+    return notes

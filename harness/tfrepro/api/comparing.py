@@ -6,7 +6,7 @@ from typing import Any
 from tfrepro import store
 from tfrepro.api.keywords import Text, command_function
 from tfrepro.api.results import ComparisonResult
-from tfrepro.investigations.check import compare_runs
+from tfrepro.investigations.compare import compare_runs
 from tfrepro.model import CompareOptions, Comparison, Run, UsageError
 from tfrepro.model.options.declaration import parse_keywords, with_given
 

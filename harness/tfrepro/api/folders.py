@@ -8,6 +8,7 @@ from tfrepro.api.interrupts import finishing_imports
 from tfrepro.api.keywords import Text
 from tfrepro.api.results import BundleResult, CommandResult, ComparisonResult, RunResult, SearchResult
 from tfrepro.investigations import stored
+from tfrepro.investigations.stored_search import load_search
 from tfrepro.model import CannotRunError, Comparison, ExitCode, Run, UsageError, Verification
 from tfrepro.model.options.forms import text
 
@@ -80,6 +81,6 @@ def _result_of_run(folder: Path, run: Run) -> CommandResult:
         )
     answer = None
     if (folder / store.ANSWER).is_file():
-        answer = stored.load_search(folder, run).answer
+        answer = load_search(folder, run).answer
     exit_code = ExitCode.OK if answer and answer.decided else ExitCode.UNDECIDED
     return SearchResult(exit_code=exit_code, folder=folder, records=run.records, run=run, answer=answer)

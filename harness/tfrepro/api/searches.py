@@ -10,9 +10,10 @@ from tfrepro.api.results import SearchResult
 from tfrepro.api.searching import OpenSearch, Request, Work, perform_search, single_search
 from tfrepro.investigations import bisect as bisecting
 from tfrepro.investigations import shrink as shrinking
+from tfrepro.investigations.budget import Budget
 from tfrepro.investigations.explaining import explain as locate
 from tfrepro.investigations.reduction import reduce
-from tfrepro.investigations.search import Budget, Investigation
+from tfrepro.investigations.search import Investigation
 from tfrepro.investigations.workarounds import workarounds as try_switches
 from tfrepro.model import BUDGET_S, TRIAGE_BUDGET_S, Answer, Conclusion, UsageError
 

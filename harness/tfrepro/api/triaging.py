@@ -1,16 +1,19 @@
 """The end of a triage: word its steps, and bundle the smallest case that verifies."""
 
-import itertools
 import shutil
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from msgspec import structs
-
-from tfrepro import store
-from tfrepro.api.bundling import bundle
-from tfrepro.investigations.search import Budget, Investigation
-from tfrepro.investigations.triage import triage
-from tfrepro.model import Answer, ExitCode, Search, TfreproError, Triage
+from tfrepro import runner, store
+from tfrepro.api.bundling import write_bundle
+from tfrepro.investigations.budget import Budget
+from tfrepro.investigations.choosing import concluding_steps
+from tfrepro.investigations.search import Investigation
+from tfrepro.investigations.stored import cases_of
+from tfrepro.investigations.stored_search import cases_with_keys, troubled_case
+from tfrepro.investigations.triage import describe_error, triage
+from tfrepro.model import Answer, Rerun, Search, Triage, UsageError
 from tfrepro.reports import triage as screen
 
 BUNDLE = "bundle"
@@ -18,45 +21,85 @@ Word = Callable[[str | None, Search], Answer]  # words a search as the named ste
 
 
 def conduct(investigation: Investigation, budget: Budget, word: Word, include: Sequence[str]) -> Answer:
-    assert investigation.store
-    opened, done = investigation.store, triage(investigation, budget)
-    found, conclusion = word(None, done.found), done.found.conclusion
-    if not isinstance(conclusion, Triage):
+    opened = investigation.store
+    assert opened
+    done = triage(investigation, budget)
+    found = word(None, done.found)
+    conclusion = done.found.conclusion
+    if not (isinstance(conclusion, Triage) and done.witness):
         return found
     steps = [word(name, search) for name, search in done.steps.items()]
-    attempt = investigation.witness(investigation.follow(*investigation.jobs()))
 
-    def answer(conclusion: Triage) -> Answer:
-        return screen.word(found, steps, conclusion, attempt, opened.folder)
+    # The report is made from what is stored, which has lost its secrets.
+    public = opened.scrubbed_answer(replace(found, steps=tuple(steps)))
+    reported = _earlier_report(opened.folder, public)
+    if reported is None:
+        investigation.listener.notice("Making the report, and verifying it")
+        job, _ = investigation.jobs()
+        report = _Report(opened.folder, _free_name(opened.folder), public, include, job.access)
+        reported = report.write(conclusion, investigation.listener)
+        if not reported.verified and done.original != conclusion.cases:
+            report.remove()
+            reported = report.write(Triage(done.original, conclusion.old_has_it), investigation.listener)
+    return screen.word(found, steps, reported, done.witness, opened.folder)
 
-    if store.answered(opened.folder)[:1] == [opened.folder]:  # a resumed triage that has learned nothing new
-        before = store.load_file(opened.folder, store.ANSWER, Answer)
-        made = before.conclusion if before.steps == opened.scrubbed_answer(answer(conclusion)).steps else None
-        if isinstance(made, Triage) and made.verified and (opened.folder / made.bundle).is_dir():
-            return answer(made)
-    investigation.listener.notice("Making the report, and verifying it")
-    access = investigation.jobs()[0].access
-    names = (BUNDLE + f"-{number}" * (number > 1) for number in itertools.count(1))
-    name = next(name for name in names if not any(opened.folder.glob(f"{name}*")))
-    for cases in dict.fromkeys([conclusion.cases, done.original]):
-        shutil.rmtree(opened.folder / name, ignore_errors=True)
-        (opened.folder / f"{name}.zip").unlink(missing_ok=True)
-        conclusion = Triage(cases, conclusion.old_has_it)
-        opened.save(store.ANSWER, answer(conclusion))  # which tells `bundle` the case
+
+@dataclass(frozen=True)
+class _Report:
+    """The bundle of one triage."""
+
+    folder: Path  # of the triage
+    name: str
+    answer: Answer  # with the trouble, and the steps that followed it
+    include: Sequence[str]
+    access: runner.Access
+
+    def write(self, conclusion: Triage, listener: runner.Listener) -> Triage:
+        """Bundle the cases that a conclusion names, and return it with how that went."""
         try:
-            made_now = bundle(
-                opened.folder,
-                out=opened.folder / name,
-                include=list(include),
-                writable=access.writable,
-                unconfined=access.unconfined,
-            )
-        except TfreproError as error:
-            conclusion = structs.replace(conclusion, verification=f"There is no report: {error}")
-            continue
-        verified = made_now.exit_code is ExitCode.OK
-        why = [str(made_now.verification), *(note for note in made_now.notes if "--include" in note)]
-        conclusion = Triage(cases, conclusion.old_has_it, name, verified, " ".join(why))
-        if verified:
-            break
-    return answer(conclusion)
+            return self._write(conclusion)
+        except Exception as error:  # noqa: BLE001 - what the steps found is worth showing without a report
+            why = describe_error(error, listener)
+            return Triage(conclusion.cases, conclusion.old_has_it, verification=f"There is no report: {why}")
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder / self.name, ignore_errors=True)
+        (self.folder / f"{self.name}.zip").unlink(missing_ok=True)
+
+    def _write(self, conclusion: Triage) -> Triage:
+        from tfrepro.reports.bundle import describe_left_out  # Jinja is slow to load
+
+        assert self.answer.trouble
+        cases = cases_of(store.load(self.folder))
+        bad, good = cases_with_keys(conclusion.cases, cases)
+        chosen = troubled_case(self.answer.trouble, bad, good, cases)
+        if chosen is None:
+            raise UsageError(f"{self.folder} holds no attempt that shows the trouble")
+        chosen = replace(chosen, answers=concluding_steps(self.answer.steps))
+        access = runner.Access(writable=self.access.writable, unconfined=self.access.unconfined)
+        made, export = write_bundle(self.folder, chosen, self.folder / self.name, self.include, access)
+        said = str(made.verification)
+        if export.left_out:
+            said += f" {describe_left_out(export.left_out)}"
+        verified = made.verification.status is Rerun.SAME
+        return Triage(conclusion.cases, conclusion.old_has_it, self.name, verified, said)
+
+
+def _earlier_report(folder: Path, answer: Answer) -> Triage | None:
+    """Return the verified report of a resumed triage that has learned nothing new."""
+    if not (folder / store.ANSWER).is_file():
+        return None
+    before = store.load_file(folder, store.ANSWER, Answer)
+    made = before.conclusion
+    if before.steps == answer.steps and isinstance(made, Triage) and made.verified:
+        return made if (folder / made.bundle).is_dir() else None
+    return None
+
+
+def _free_name(folder: Path) -> str:
+    name = BUNDLE
+    number = 1
+    while any(folder.glob(f"{name}*")):
+        number += 1
+        name = f"{BUNDLE}-{number}"
+    return name

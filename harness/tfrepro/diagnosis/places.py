@@ -27,23 +27,40 @@ class OwnCode:
 
     def own(self, file: str, line: int | None) -> Place | None:
         """Return the place of a line, if it is the user's."""
-        file, files = file.replace("\\", "/"), self.modules | {self.source.name: self.script}
-        name, cell = PurePosixPath(self.source.name).name, re.search(r" cell \d+$", file)
-        if cell and file == name + cell[0]:
-            return Place(
-                file, line or 0, _line(self.script, int(self.source.line_in(self.script, f"{file}:{line}")))
-            )
-        # Among the libraries, only an installed copy of one of the project's packages is the user's.
-        found = [
-            path
-            for path in files
-            if (_LIBRARY.sub("", file) == path.removeprefix("src/") and "/" in path)
-            or (f"/{file}".endswith(f"/{path}") and not _LIBRARY.match(file))
-        ]
-        path = max(found, key=len, default="")
-        if not (path and line):
+        file = file.replace("\\", "/")
+        located = self.locate(file, line)
+        if located is None:
             return None
-        return Place(path, line, _line(files[path], line - imports.dropped_lines(self._root / path)))
+        name = file if self._is_cell(file) else self._path_of(file)
+        return Place(name, line or 0, _line(*located))
+
+    def locate(self, file: str, line: int | None) -> tuple[str, int] | None:
+        """Return the stored text that holds a line and its number there, if the line is the user's."""
+        file = file.replace("\\", "/")
+        if not line:
+            return None
+        if self._is_cell(file):
+            return self.script, int(self.source.line_in(self.script, f"{file}:{line}"))
+        path = self._path_of(file)
+        if not path:
+            return None
+        text = self.script if path == self.source.name else self.modules[path]
+        return text, line - imports.dropped_lines(self._root / path)
+
+    def _is_cell(self, file: str) -> bool:
+        notebook = PurePosixPath(self.source.name).name
+        return re.fullmatch(rf"{re.escape(notebook)} cell \d+", file) is not None
+
+    def _path_of(self, file: str) -> str:
+        """Return a file's path from the project's root, or "" if it is not the user's."""
+        found = []
+        for path in (*self.modules, self.source.name):
+            # Among the libraries, only an installed copy of one of the project's packages is the user's.
+            is_installed_copy = "/" in path and _LIBRARY.sub("", file) == path.removeprefix("src/")
+            is_original = f"/{file}".endswith(f"/{path}") and not _LIBRARY.match(file)
+            if is_installed_copy or is_original:
+                found.append(path)
+        return max(found, key=len, default="")
 
     def place(self, where: str) -> Place | None:
         """Return the place of any FILE:LINE."""

@@ -9,18 +9,19 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from tfrepro import environments
-from tfrepro.investigations.search import Investigation, find_edge, has_it
+from tfrepro.investigations.edges import find_edge, has_it
+from tfrepro.investigations.search import Investigation
+from tfrepro.investigations.tracker import Tracker
+from tfrepro.investigations.undecided import NothingWrong
 from tfrepro.model import (
     RISK,
     TENSORFLOW_DISTRIBUTIONS,
     Bisection,
-    PackageChange,
     SearchOptions,
     UsageError,
     package_changes,
 )
 from tfrepro.runner import Job, Side
-from tfrepro.trouble.trackers import NothingWrong, Tracker
 
 
 @dataclass(frozen=True)
@@ -46,49 +47,64 @@ class Span:
 
 
 def span(package: str, good: str, bad: str, base: environments.Spec) -> Span:
-    ends = [_version(good, "--good"), _version(bad, "--bad")]
-    if ends[0] == ends[1]:
+    """Return the releases to search. Raises UsageError unless the ends are two releases of the package."""
+    good_version = _version(good, "--good")
+    bad_version = _version(bad, "--bad")
+    if good_version == bad_version:
         raise UsageError(f"--good and --bad are both {good}")
     published = [Version(release.version) for release in environments.releases(package, base)]
-    for end in ends:
+    for end in (good_version, bad_version):
         if end not in published and not end.is_prerelease:
-            near = [v for v in published if v < end][-1:] + [v for v in published if v > end][:1]
-            raise UsageError(f"{package} has no release {end}; nearest: {', '.join(map(str, near))}")
-    inside = {version for version in published if min(ends) <= version <= max(ends)} | set(ends)
-    return Span(canonicalize_name(package), tuple(map(str, sorted(inside))), ends[1] < ends[0])
+            older = [version for version in published if version < end]
+            newer = [version for version in published if version > end]
+            nearest = ", ".join(str(version) for version in older[-1:] + newer[:1])
+            raise UsageError(f"{package} has no release {end}; nearest: {nearest}")
+    oldest, newest = sorted((good_version, bad_version))
+    between = [version for version in published if oldest < version < newest]
+    versions = tuple(str(version) for version in (oldest, *sorted(between), newest))
+    return Span(canonicalize_name(package), versions, fixing=bad_version < good_version)
 
 
 def ends(options: SearchOptions, base: Side) -> tuple[Side, Side]:
     """Return the sides of the bad release and the good one."""
-    package = options.package or "tensorflow"
-    specs = (
-        environments.pin(package, str(Version(end or "")), base.spec) for end in (options.bad, options.good)
-    )
-    bad, good = (replace(base, spec=spec, hold={}) for spec in specs)
-    return bad, good
+
+    def side(version: str | None) -> Side:
+        spec = environments.pin(options.package or "tensorflow", str(Version(version or "")), base.spec)
+        return replace(base, spec=spec, hold={})
+
+    return side(options.bad), side(options.good)
 
 
 def bisect(investigation: Investigation, releases: Span) -> Bisection:
-    """The other packages stay as the oldest release has them, unless the two ends then do not differ."""
-    versions, base, newest = releases.versions, investigation.side, len(releases.versions) - 1
-    companions: tuple[PackageChange, ...] = ()
+    """Find the edge. Other packages stay as the oldest release has them, if the ends then differ."""
+    base = investigation.side
 
-    def job(index: int, *, free: bool = False) -> Job:
-        spec, hold = environments.pin(releases.package, versions[index], base.spec), {}
-        if index and (free or companions):
-            spec = replace(spec, label=f"{spec.label} unheld")
-        elif index:
-            hold = {n: v for n, v in job(0).case.environment.packages.items() if n not in releases.names}
-        return investigation.job(replace(base, spec=spec, hold=hold))
+    def spec(index: int) -> environments.Spec:
+        return environments.pin(releases.package, releases.versions[index], base.spec)
+
+    def held(index: int) -> Job:
+        hold = {}
+        if index > 0:
+            oldest = held(0).case.environment.packages
+            hold = {name: version for name, version in oldest.items() if name not in releases.names}
+        return investigation.job(replace(base, spec=spec(index), hold=hold))
+
+    def unheld(index: int) -> Job:
+        if index == 0:
+            return held(0)
+        own = replace(spec(index), label=f"{spec(index).label} unheld")
+        return investigation.job(replace(base, spec=own, hold={}))
 
     try:
-        tracker = investigation.follow(job(releases.bad), job(releases.good))
+        tracker = investigation.follow(held(releases.bad), held(releases.good))
     except NothingWrong:
-        held, free = job(newest), job(newest, free=True)
-        if free.obstacle or not (companions := package_changes(held.case.environment, free.case.environment)):
+        newest = len(releases.versions) - 1
+        companions = package_changes(held(newest).case.environment, unheld(newest).case.environment)
+        if unheld(newest).obstacle or not companions:
             raise
-        tracker = investigation.follow(job(releases.bad), job(releases.good))
-    return structs.replace(close_in(investigation, tracker, releases, job), companions=companions)
+        tracker = investigation.follow(unheld(releases.bad), unheld(releases.good))
+        return structs.replace(close_in(investigation, tracker, releases, unheld), companions=companions)
+    return close_in(investigation, tracker, releases, held)
 
 
 def close_in(
@@ -96,25 +112,33 @@ def close_in(
 ) -> Bisection:
     """Find the edge, given the job for each of the releases."""
     versions = releases.versions
+    # Any of the releases on the way could be taken for clear by chance.
+    risk = RISK / math.ceil(math.log2(len(versions)))
 
-    def past(index: int, confirm: bool) -> bool | None:
-        # Any of the releases on the way could be taken for clear by chance.
-        risk = RISK / math.ceil(math.log2(len(versions)))
-        trial = investigation.trials[versions[index]] = tracker.trial(job(index), confirm=confirm, risk=risk)
-        return None if (shows := has_it(trial)) is None else shows != releases.fixing
+    def is_past(index: int, confirm: bool) -> bool | None:
+        trial = tracker.trial(job(index), confirm=confirm, risk=risk)
+        investigation.trials[versions[index]] = trial
+        shows = has_it(trial)
+        if shows is None:
+            return None
+        return not shows if releases.fixing else shows
 
     for end in (releases.bad, releases.good):
         investigation.trials[versions[end]] = tracker.trial(job(end), confirm=True)
-    before, after = find_edge(0, len(versions) - 1, past)
+    before, after = find_edge(0, len(versions) - 1, is_past)
     tracker.require_still_there(job(releases.bad))
+
     edge = job(before).case.environment, job(after).case.environment
+    notes = []
+    for environment in edge:
+        notes += [f"{environment.label}: {note}" for note in environment.notes]
     return Bisection(
         releases.package,
         releases.fixing,
         last=versions[before],
         candidates=versions[before + 1 : after + 1],
         also_changed=tuple(change for change in package_changes(*edge) if change.name not in releases.names),
-        notes=tuple(f"{side.label}: {note}" for side in edge for note in side.notes),
+        notes=tuple(notes),
     )
 
 

@@ -1,35 +1,31 @@
-"""Class one case of an upgrade from the points that bear on it, with its exit code, notes and advice."""
+"""Class one case of a comparison from what each owner finds in it, with its exit code, notes and advice."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from tfrepro.catalog import source_of
-from tfrepro.diagnosis import DEFECTS, FATAL
-from tfrepro.investigations import coverage, work
-from tfrepro.investigations.points import Point, Records, look, obstacles, points_of_test
+from tfrepro.investigations import coverage, obstacles
+from tfrepro.investigations.pairs import Pair
 from tfrepro.model import (
     MIN_ATTEMPTS,
     WORSE,
     CaseComparison,
     Change,
-    ChangedResult,
     Coverage,
     ExitCode,
-    Isolation,
-    Kind,
-    Occurrence,
     Outcome,
     Question,
-    Ratio,
     Start,
+    Trouble,
 )
-from tfrepro.trouble import costs, turns
-from tfrepro.trouble.costs import Rule
+from tfrepro.trouble import turns, work
+from tfrepro.trouble.attempts import CaseAttempts, Records, ended_well
+from tfrepro.trouble.owners import OWNERS
+from tfrepro.trouble.protocol import Found, Observation, Request, wants_more_rounds
+from tfrepro.trouble.rule import Rule
 
-# A figure that may have risen this much is worth these many rounds, even when the class is known already.
-LARGE, LARGE_ROUNDS = 1.5, 12
-
-_CODES = {
+_EXIT_CODES = {
     Change.RESULTS_CHANGED: ExitCode.FAILURE,
     Change.REGRESSED: ExitCode.FAILURE,
     Change.NOT_COMPARED: ExitCode.COULD_NOT_RUN,
@@ -39,154 +35,177 @@ _CODES = {
 }
 
 
-def judge(
-    workload: str,
-    target: str,
-    old: Records,
-    new: Records,
-    rule: Rule,
-    twins: tuple[Records, Records] = ((), ()),
-    *,
-    own_settings: bool = False,
-    changed: str = "",
-) -> CaseComparison:
-    """`rule.comparisons` is the number of cases. Either side may be empty.
+@dataclass(frozen=True)
+class Judgement:
+    case: CaseComparison
+    needs: Request | None  # an experiment that some owner has asked for
+
+
+@dataclass
+class _Examination:
+    """All that bears on a case's class."""
+
+    observations: list[Observation] = field(default_factory=list)
+    answers: list[Found] = field(default_factory=list)  # of the owners that were asked
+    notes: list[str] = field(default_factory=list)
+    coverage: Coverage | None = None
+
+    def not_compared(self, reasons: Sequence[str]) -> None:
+        self.observations += [Observation(Change.NOT_COMPARED, reason) for reason in reasons]
+
+
+def judge(pair: Pair, rule: Rule, *, own_settings: bool = False, code_change: str = "") -> Judgement:
+    """Class a case. `rule.comparisons` is the number of cases in its comparison.
 
     `own_settings` says that the sides were given different devices, variables or switches on purpose.
-    `changed` says how their code differs, if that rules out a comparison.
+    `code_change` says how their code differs, if that rules out a comparison.
     """
-    old, new = ([r for r in side if r.start is Start.FRESH] or side for side in (old, new))
-    made, (old, new) = len(old), turns.undisturbed(old, new)
-    ran_old, ran_new = ([r for r in side if not r.skipped] for side in (old, new))
-    points = list(obstacles(old, new, own_settings, changed))
-    notes = ["rounds were left out in which the sides, running at once, made each other fail"] * (
-        len(old) < made
-    )
-    covered, test = None, any(source_of(record.case.workload).is_test for record in (*old[:1], *new[:1]))
-    if test and not points:
-        points = list(points_of_test(ran_old, ran_new, rule))
-    elif not points:
-        apart = own_settings and old[0].case.target != new[0].case.target
-        points, covered, remarks = look(ran_old, ran_new, rule, twins, across_devices=apart)
-        notes += [*remarks, *_warnings(ran_old, ran_new), *_circumstances(old, new)]
-    if ran_new and (lost := [record for record in new if record.result.setup_failed]):
-        reason = f"{len(lost)} of new's {len(new)} attempts failed, since {lost[0].result.summary}"
-        points.append(Point(Change.NOT_COMPARED, reason))
-    changes = {point.change for point in points}
-    change = next((change for change in Change if change in changes), Change.UNCHANGED)
-    asides = [p.reason for p in points if p.change is not change and not _is_noise(p, change, rule)]
-    worse = sorted((p for p in points if p.change in WORSE), key=lambda point: WORSE.index(point.change))
-    code = _CODES[change] if change in _CODES else _code_for_another_failure(ran_old, ran_new)
-    return CaseComparison(
-        workload,
-        target,
+    fresh_old = _fresh(pair.old.repeats)
+    old, new = turns.undisturbed(fresh_old, _fresh(pair.new.repeats))
+    ran_old = replace(pair.old, repeats=[record for record in old if not record.skipped])
+    ran_new = replace(pair.new, repeats=[record for record in new if not record.skipped])
+    is_test = any(source_of(record.case.workload).is_test for record in (*old[:1], *new[:1]))
+
+    found = _Examination()
+    if len(old) < len(fresh_old):
+        found.notes.append("rounds were left out in which the sides, running at once, made each other fail")
+    found.not_compared(obstacles.why_nothing_compares(old, new, own_settings, code_change))
+    if not found.observations and is_test:
+        _examine_test(found, ran_old, ran_new, rule)
+    elif not found.observations:
+        rule = replace(rule, across_devices=own_settings and old[0].case.target != new[0].case.target)
+        _examine(found, ran_old, ran_new, rule)
+        found.notes += obstacles.circumstances(old, new)
+    found.not_compared(obstacles.lost_to_setup(new))
+
+    observations = found.observations
+    change = _gravest(observations)
+    advice = ""
+    if change is Change.INCONCLUSIVE and len(old) >= MIN_ATTEMPTS:
+        advice = coverage.advice(found.answers, rule)
+    case = CaseComparison(
+        pair.workload,
+        pair.target,
         change,
-        ExitCode.OK if _excused(old, new) else code,
-        reasons=tuple(point.reason for point in points if point.change is change and point.reason),
-        notes=tuple(filter(None, [*asides, *notes])),
+        _exit_code(change, old, new),
+        reasons=tuple(each.reason for each in observations if each.change is change and each.reason),
+        notes=(*_asides(observations, change), *found.notes),
         outcomes=(_tally(old), _tally(new)),
-        attempts=(len(ran_old), len(ran_new)),
-        ratios=tuple(point.basis for point in points if isinstance(point.basis, Ratio)),
-        occurrences=tuple(point.basis for point in points if isinstance(point.basis, Occurrence)),
-        open=any(_is_open(point, change, len(old)) for point in points),
-        troubles=tuple(point.trouble for point in worse if point.trouble),
-        coverage=covered,
-        advice=_advice(points, covered, rule, len(old)) if change is Change.INCONCLUSIVE else "",
-        test=test,
-        always_fails=bool(ran_old and ran_new) and not any(record.ok for record in (*old, *new)),
+        attempts=(len(ran_old.repeats), len(ran_new.repeats)),
+        ratios=tuple(each.ratio for each in observations if each.ratio),
+        occurrences=tuple(each.occurrence for each in observations if each.occurrence),
+        open=wants_more_rounds(observations, troubled=change in (Change.RESULTS_CHANGED, Change.REGRESSED)),
+        troubles=_troubles(observations),
+        old_target=pair.old_target,
+        coverage=found.coverage,
+        advice=advice,
+        test=is_test,
+        always_fails=bool(ran_old.repeats and ran_new.repeats) and not ended_well([*old, *new]),
     )
+    requests = [answer.needs for answer in found.answers if answer.needs]
+    return Judgement(case, requests[0] if requests else None)
 
 
-def _excused(old: Records, new: Records) -> bool:
-    """Whether pytest skips a test on both sides, or it runs only on the new side and passes there."""
-    absent = all(r.skipped and r.evidence and r.evidence.skipped for r in old)
-    return bool(old and new) and absent and (all(r.ok for r in new) or all(r.excused for r in (*old, *new)))
+def changed_results_first(cases: Sequence[CaseComparison]) -> tuple[CaseComparison, ...]:
+    return tuple(sorted(cases, key=lambda case: case.change is not Change.RESULTS_CHANGED))
 
 
-def _is_open(point: Point, change: Change, rounds: int) -> bool:
-    """Whether more rounds could settle it. Results are settled by twins instead."""
-    if point.change is not Change.INCONCLUSIVE or isinstance(point.basis, ChangedResult):
-        return False
-    large = isinstance(point.basis, Ratio) and point.basis.estimate >= LARGE and rounds < LARGE_ROUNDS
-    return change not in (Change.RESULTS_CHANGED, Change.REGRESSED) or (large and _past_floor(point))
+def _fresh(side: Records) -> Records:
+    """Return the attempts that had a process of their own, unless all were forked."""
+    return [record for record in side if record.start is Start.FRESH] or side
 
 
-def _past_floor(point: Point) -> bool:
-    ratio = point.basis
-    return isinstance(ratio, Ratio) and ratio.new - ratio.old > costs.FLOORS[ratio.measure]
+def _ask_owners(
+    found: _Examination, old: CaseAttempts, new: CaseAttempts, rule: Rule, *, is_test: bool
+) -> None:
+    old_count, new_count = len(old.repeats), len(new.repeats)
+    if min(old_count, new_count) < MIN_ATTEMPTS:
+        reason = (
+            f"too few attempts: {old_count} old and {new_count} new, where each side needs {MIN_ATTEMPTS}"
+        )
+        found.observations.append(Observation(Change.INCONCLUSIVE, reason, open=True))
+    owners = [owner for owner in OWNERS if owner.judges_tests or not is_test]
+    # Their number is fixed beforehand, since one that followed the data would bend the error rate.
+    statistical_tests = sum(owner.statistical_tests for owner in owners)
+    rule = replace(rule, comparisons=rule.comparisons * statistical_tests)
+    for owner in owners:
+        answer = owner.find(old, new, rule)
+        found.answers.append(answer)
+        found.observations += answer.observations
+        found.notes += answer.notes
 
 
-def _advice(points: Sequence[Point], covered: Coverage | None, rule: Rule, rounds: int) -> str:
-    """Say what is open, what is settled, and the one option that would help."""
-
-    def subject(point: Point) -> str:
-        if isinstance(point.basis, Ratio):
-            return point.basis.measure.words
-        return "results" if isinstance(point.basis, ChangedResult) else "failures"
-
-    if rounds < MIN_ATTEMPTS:
-        return ""
-    unsure = [point for point in points if point.change is Change.INCONCLUSIVE]
-    asked = ["failures"] * rule.criteria.asks(Question.FAILURES) + ["results"] * bool(
-        covered and covered.values
-    )
-    asked += [measure.words for measure in covered.figures] if covered else []
-    still = list(dict.fromkeys(map(subject, unsure)))
-    settled = [name for name in asked if name not in still]
-    more = f"--resume --max-repeat {2 * rule.cap} would sample on" if rule.paired else ""
-    ratios = [point.basis for point in unsure if isinstance(point.basis, Ratio)]
-    if "results" in still:
-        option = "--tolerance or --ignore accepts a difference that you know to be harmless"
-        option = option if rule.paired else "`tfrepro check` measures how far chance moves a result"
-    elif "failures" in still:
-        option = more
+def _examine_test(found: _Examination, old: CaseAttempts, new: CaseAttempts, rule: Rule) -> None:
+    if rule.criteria.asks(Question.FAILURES):
+        _ask_owners(found, old, new, rule, is_test=True)
     else:
-        options = [coverage.option_for(r, rule) for r in sorted(ratios, key=lambda r: -(r.high or 0))]
-        alike = all(options) and len({ratio.measure.unit for ratio in ratios}) == 1
-        option = options[0] if alike else more
-    said = f"Open: {coverage.listed(still)}. Settled: {coverage.listed(settled) if settled else 'nothing'}."
-    return f"{said} {option}." if option else said
+        found.not_compared(["a test is judged on whether it fails, which --judge leaves out"])
 
 
-def _is_noise(point: Point, change: Change, rule: Rule) -> bool:
-    """A regression stops the sampling, which leaves wide intervals around figures that have not moved."""
-    unmoved = isinstance(point.basis, Ratio) and point.basis.estimate <= 1 + rule.threshold
-    return unmoved and change in WORSE and point.change is Change.INCONCLUSIVE
+def _examine(found: _Examination, old: CaseAttempts, new: CaseAttempts, rule: Rule) -> None:
+    finished_old = ended_well(old.repeats)
+    finished_new = ended_well(new.repeats)
+    found.not_compared(obstacles.not_run(old.repeats, new.repeats))
+    if finished_old and finished_new:
+        found.not_compared(work.differences(old, new, rule.threshold))
+    _ask_owners(found, old, new, rule, is_test=False)
+    if finished_old and finished_new:
+        found.coverage = coverage.covered(finished_old, finished_new, found.answers, rule.criteria)
+        if not any(answer.compared for answer in found.answers):
+            found.not_compared(["nothing that --judge names could be seen"])
+    found.notes += obstacles.new_warnings(old.repeats, new.repeats)
 
 
-def _warnings(old: Records, new: Records) -> Iterator[str]:
-    """Log warnings come and go with a machine's load, so a new one is mentioned and decides nothing."""
-    for kind in Kind:
-        if kind not in (*DEFECTS, *FATAL) and not any(record.result.finding(kind) for record in old):
-            hits = sum(bool(r.result.finding(kind)) and r.ok for r in new)
-            if hits:
-                yield f"only new logged {kind}, in {hits} of {len(new)} attempts"
+def _gravest(observations: Sequence[Observation]) -> Change:
+    seen = {observation.change for observation in observations}
+    for change in Change:
+        if change in seen:
+            return change
+    return Change.UNCHANGED
 
 
-def _circumstances(old: Records, new: Records) -> Iterator[str]:
-    for name, side in (("old", old), ("new", new)):
-        if skipped := [record for record in side if record.skipped]:
-            yield f"{len(skipped)} of {name}'s attempts were skipped: {skipped[0].result.summary}"
-        for why in {why: None for r in side if r.evidence for why in r.evidence.gpu.throttling}:
-            yield f"the GPU was throttled in {name}: {why}"
-    in_place = [r.evidence for r in (*old, *new) if r.evidence and r.isolation is Isolation.NONE]
-    created = {name: None for evidence in in_place for name in evidence.created}
-    if left := ", ".join(list(created)[:3]):
-        yield f"it created {left} in the working folder; if it reads that back, later attempts did other work"
-    if work.predates_loops(old, new):
-        yield "steps were not compared: an earlier release, which did not see this loop, stored one side"
-    drivers = old[0].case.device.driver, new[0].case.device.driver
-    if all(drivers) and drivers[0] != drivers[1]:
-        yield f"the driver went from {drivers[0]} to {drivers[1]}"
+def _asides(observations: Sequence[Observation], change: Change) -> list[str]:
+    """Return the reasons of the observations that did not decide the class."""
+    asides = []
+    for observation in observations:
+        drowned_out = observation.quiet and change in WORSE
+        if observation.reason and observation.change is not change and not drowned_out:
+            asides.append(observation.reason)
+    return asides
 
 
-def _code_for_another_failure(old: Records, new: Records) -> ExitCode:
-    """A new, unexpected way to fail counts against the upgrade, unless the script is simply broken."""
-    broken = all(record.result.outcome is Outcome.ERROR and record.failed for record in (*old, *new))
-    worse = any(record.failed for record in new) and not broken
-    return ExitCode.FAILURE if worse else ExitCode.COULD_NOT_RUN
+def _troubles(observations: Sequence[Observation]) -> tuple[Trouble, ...]:
+    """Return what the new side brought, the gravest first."""
+    troubles = []
+    for change in WORSE:
+        for observation in observations:
+            if observation.change is change and observation.trouble:
+                troubles.append(observation.trouble)
+    return tuple(troubles)
+
+
+def _exit_code(change: Change, old: Records, new: Records) -> ExitCode:
+    if _is_excused(old, new):
+        return ExitCode.OK
+    if change in _EXIT_CODES:
+        return _EXIT_CODES[change]
+    # A new, unexpected way to fail counts against the upgrade, unless the script is simply broken.
+    ran = [record for record in (*old, *new) if not record.skipped]
+    broken = all(record.result.outcome is Outcome.ERROR and record.failed for record in ran)
+    if any(record.failed for record in new) and not broken:
+        return ExitCode.FAILURE
+    return ExitCode.COULD_NOT_RUN
+
+
+def _is_excused(old: Records, new: Records) -> bool:
+    """Whether pytest skips a test on both sides, or it runs only on the new side and passes there."""
+    if not (old and new):
+        return False
+    if not all(record.skipped and record.evidence and record.evidence.skipped for record in old):
+        return False
+    return all(record.ok for record in new) or all(record.excused for record in (*old, *new))
 
 
 def _tally(side: Records) -> str:
-    counts = Counter(record.result.outcome for record in side).most_common()
-    return ", ".join(f"{outcome} {number}/{len(side)}" for outcome, number in counts)
+    counts = Counter(record.result.outcome for record in side)
+    return ", ".join(f"{outcome} {number}/{len(side)}" for outcome, number in counts.most_common())

@@ -24,6 +24,7 @@ from tfrepro.model import (
     Workarounds,
 )
 from tfrepro.trouble import costs, failures
+from tfrepro.trouble.rule import Rule
 
 
 def migrate_answer(answer: Answer, cases: Sequence[Attempts]) -> Answer:
@@ -62,7 +63,7 @@ def _cost(measure: Measure, reference: str, cases: Sequence[Attempts]) -> Cost |
         old = old_sides.get(new[0].case.workload.key)
         if old is None or old is new:
             continue
-        ratio = costs.ratio(old, new, measure, costs.Rule(paired=False))
+        ratio = costs.ratio(old, new, measure, Rule(paired=False))
         if ratio and ratio.estimate > 1 + THRESHOLD:
             return Cost(ratio, THRESHOLD, reference)
     return None

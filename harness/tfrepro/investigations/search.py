@@ -1,63 +1,23 @@
-"""What the searches share: one workload to start from, a budget, and the search for an edge."""
+"""What the searches share: one workload to start from, its two sides, and the trials so far."""
 
 import contextlib
 import shlex
-import time
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from tfrepro import temporary
 from tfrepro.catalog import Entry
 from tfrepro.diagnosis import OwnCode
-from tfrepro.model import (
-    Case,
-    Conclusion,
-    Criteria,
-    Failure,
-    Record,
-    Search,
-    Status,
-    Trial,
-    Trouble,
-    UsageError,
-    Workload,
-)
+from tfrepro.investigations.following import follow
+from tfrepro.investigations.tracker import Tracker, varied
+from tfrepro.investigations.undecided import OutOfTime, Undecided
+from tfrepro.model import Case, Conclusion, Criteria, Record, Search, Trial, Trouble, UsageError, Workload
 from tfrepro.runner import Job, Listener, OpenRun, Runner, Side
 from tfrepro.store import Store, load_sources
-from tfrepro.trouble import failures, trackers
 from tfrepro.trouble.sampler import Sampler
-from tfrepro.trouble.trackers import Tracker, Undecided
 
-# Whether a position is past the edge, or None if it cannot tell. The second argument asks to confirm.
-Past = Callable[[int, bool], bool | None]
-Pick = Callable[[int, int, Container[int]], int | None]
-
-
-class OutOfTime(Undecided):
-    pass
-
-
-class Budget:
-    """Time that runs from now."""
-
-    def __init__(self, seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
-        self.seconds, self._clock, self._began = seconds, clock, clock()
-        self._name = f"the budget of {round(seconds, 1):g} s"
-
-    def part(self, share: float) -> "Budget":
-        """Return a share of what is left."""
-        part = Budget(max(0.0, self.seconds - self.spent_s) * share, self._clock)
-        part._name = f"this step's share of {self._name}"
-        return part
-
-    @property
-    def spent_s(self) -> float:
-        return self._clock() - self._began
-
-    def check(self) -> None:
-        if self.spent_s >= self.seconds:
-            raise OutOfTime(f"{self._name} ran out")
+MOST_TESTS_NAMED = 5
 
 
 @dataclass
@@ -81,8 +41,9 @@ class Investigation:
 
     def job(self, side: Side) -> Job:
         job = self.make(self.entry, side)
-        job = trackers.varied(job, f"{self.tag} {job.case.workload.tag}".strip())
-        self._start = self._start or job.case
+        job = varied(job, f"{self.tag} {job.case.workload.tag}".strip())
+        if self._start is None:
+            self._start = job.case
         return job
 
     def jobs(self) -> tuple[Job, Job | None]:
@@ -93,21 +54,17 @@ class Investigation:
         return tuple(job.case.key for job in self.jobs() if job)
 
     def follow(self, bad: Job, good: Job | None) -> Tracker:
-        self._tracker = trackers.follow(self.sampler, bad, good, self.attempts, self.known, self.criteria)
+        self._tracker = follow(self.sampler, bad, good, self.attempts, self.known, self.criteria)
         return self._tracker
+
+    def follow_start(self) -> Tracker:
+        """Return a tracker for the trouble between this search's own two sides."""
+        return self.follow(*self.jobs())
 
     def derived(self, workload: Workload | None = None, tag: str = "") -> Self:
         """Return a new search with the same sides and attempts, of this workload or of a smaller one."""
         entry = replace(self.entry, workload=workload or self.entry.workload)
         return replace(self, entry=entry, tag=tag or self.tag, trials={}, _start=None, _tracker=None)
-
-    def witness(self, tracker: Tracker) -> Record:
-        """Return an attempt of the start that has the trouble."""
-        trouble, key = tracker.trouble, tracker.start.case.key
-        own = (record for (case, _), record in self.sampler.records.items() if case == key)
-        if isinstance(trouble, Failure):
-            return next(record for record in own if failures.shows(record, trouble.signature))
-        return next(record for record in own if record.ok)
 
     def code(self, record: Record) -> OwnCode:
         """Return the user's code, as an attempt ran it."""
@@ -116,20 +73,21 @@ class Investigation:
 
     def conclude(self, search: Callable[[Self], Conclusion]) -> Search:
         """Run a search, which returns its conclusion or raises Undecided."""
+        conclusion = None
+        doubt = None
         try:
-            conclusion, doubt, late = search(self), "", False
+            conclusion = search(self)
         except Undecided as why:
-            conclusion, doubt, late = None, str(why), isinstance(why, OutOfTime)
+            doubt = why
         assert self._start
-        trouble = self._tracker.trouble if self._tracker else None
         return Search(
-            self._start,
-            trouble,
-            conclusion,
-            self.trials,
-            doubt,
-            self.old.spec.label if self.old else "",
-            late,
+            start=self._start,
+            trouble=self._tracker.trouble if self._tracker else None,
+            conclusion=conclusion,
+            trials=self.trials,
+            doubt=str(doubt) if doubt else "",
+            old=self.old.spec.label if self.old else "",
+            out_of_time=isinstance(doubt, OutOfTime),
         )
 
 
@@ -138,7 +96,7 @@ def one_test(run: OpenRun, entry: Entry, bad: Side, good: Side | None) -> Entry:
 
     Any other entry is returned as it is.
     """
-    tests = failing = run.tests(entry, [bad, *filter(None, [good])])
+    tests = run.tests(entry, [bad, good] if good else [bad])
     if len(tests) == 1:
         return tests[0]
     with (
@@ -146,54 +104,17 @@ def one_test(run: OpenRun, entry: Entry, bad: Side, good: Side | None) -> Entry:
         Store(scratch) as store,
         contextlib.closing(Runner(store, run.listener)) as runner,
     ):
-        for side in filter(None, (bad, good)):
-            records = runner.run([run.job(test, side) for test in failing])
-            failing = [t for t, r in zip(failing, records, strict=True) if r.failed == (side is bad)]
+        records = runner.run([run.job(test, bad) for test in tests])
+        failing = [test for test, record in zip(tests, records, strict=True) if record.failed]
+        if good:
+            records = runner.run([run.job(test, good) for test in failing])
+            failing = [test for test, record in zip(failing, records, strict=True) if not record.failed]
     if len(failing) == 1:
         run.listener.notice(f"Following {failing[0].workload.name}")
         return failing[0]
-    names = [test.workload.name for test in failing or tests]
-    lead = f"{len(failing) or 'no'} tests of {entry.workload.name} {'newly ' * bool(good)}fail"
-    raise UsageError(f"{lead}; name one to follow, such as {', '.join(map(shlex.quote, names[:5]))}")
-
-
-def has_it(trial: Trial) -> bool | None:
-    return trial.status is Status.SHOWS if trial.status in (Status.SHOWS, Status.CLEAR) else None
-
-
-def middle(low: int, high: int, tried: Container[int]) -> int | None:
-    untried = (position for position in range(low + 1, high) if position not in tried)
-    return min(untried, key=lambda position: abs(2 * position - low - high), default=None)
-
-
-def roundest(low: int, high: int, tried: Container[int] = ()) -> int | None:
-    """The multiple of the largest power of two. This halves as well, and suits sizes that must divide."""
-    for shift in reversed(range((abs(low) + abs(high)).bit_length())):
-        for position in range(((low >> shift) + 1) << shift, high, 1 << shift):
-            if position not in tried:
-                return position
-    return None
-
-
-def find_edge(
-    first: int, last: int, is_past: Past, pick: Pick = middle, patience: int | None = None
-) -> tuple[int, int]:
-    """Return the confirmed positions on both sides of the edge. Whatever lies between them was skipped.
-
-    `first` is before the edge and `last` past it. It stops closing in after `patience` skips in one gap.
-    """
-    known: dict[int, bool | None] = {first: False, last: True}
-    while known[first] is False and known[last] is True:
-        high = min(position for position, past in known.items() if past)
-        low = max(position for position, past in known.items() if past is False and position < high)
-        skipped = sum(low < position < high for position in known)
-        position = pick(low, high, known) if patience is None or skipped < patience else None
-        if position is not None:
-            known[position] = is_past(position, False)
-            continue
-        # The low side twice: confirming the high one can show the trouble to be rarer than it seemed.
-        for position in (low, high, low):
-            known[position] = is_past(position, True)
-        if known[low] is False and known[high] is True:
-            return low, high
-    raise Undecided("an end of the search read differently when it was confirmed")
+    names = [shlex.quote(test.workload.name) for test in failing or tests]
+    fail = "newly fail" if good else "fail"
+    raise UsageError(
+        f"{len(failing) or 'no'} tests of {entry.workload.name} {fail}; "
+        f"name one to follow, such as {', '.join(names[:MOST_TESTS_NAMED])}"
+    )

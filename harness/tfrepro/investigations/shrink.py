@@ -5,10 +5,15 @@ from collections.abc import Callable
 
 from tfrepro.catalog import Entry, unknown
 from tfrepro.diagnosis import signatures
-from tfrepro.investigations.search import Budget, Investigation, OutOfTime, find_edge, has_it, roundest
-from tfrepro.model import Boundary, Smallest, Status, Trial, UsageError, assignments
+from tfrepro.investigations.budget import Budget
+from tfrepro.investigations.edges import find_edge, has_it, roundest
+from tfrepro.investigations.following import require_runs
+from tfrepro.investigations.search import Investigation
+from tfrepro.investigations.tracker import Tracker, varied
+from tfrepro.investigations.undecided import NothingWrong, OutOfTime, Undecided
+from tfrepro.model import Boundary, Clear, Fork, Record, Smallest, UsageError, assignments
 from tfrepro.runner import Job
-from tfrepro.trouble.trackers import NothingWrong, Tracker, Undecided, require_runs, varied
+from tfrepro.trouble.sampler import experiment_job
 
 Sizes = dict[str, int]
 
@@ -17,29 +22,33 @@ PATIENCE = 8  # values beside a boundary that may fail otherwise before the sear
 
 
 def floors(entry: Entry, boundary: str | None = None) -> Sizes:
-    """The parameters to vary, each with its least value."""
-    report, params = entry.script.report, entry.workload.params
+    """Return the parameters to vary, each with its least value. Raises UsageError if there is none."""
+    report = entry.script.report
+    params = entry.workload.params
     if report is None:
         name = entry.script.name if entry.script.target else entry.script.path.name
         raise UsageError(f"{name} has no parameters for --boundary: make it a repro first")
     whole = {name: min(1, value) for name, value in params.items() if type(value) is int}
     declared = {name: least for name, least in (report.shrink or {}).items() if name in whole}
     if boundary is None:
-        if not (found := whole if report.shrink is None else declared):
+        found = whole if report.shrink is None else declared
+        if not found:
             raise UsageError(f"{entry.workload.label} has no whole-number parameter that may shrink")
         return found
     if boundary not in params:
         raise unknown("parameter", boundary, params)
     if boundary not in whole:
         raise UsageError(f"--boundary takes a whole-number parameter, and {boundary} is {params[boundary]!r}")
-    return {boundary: min(declared.get(boundary, whole[boundary]), int(params[boundary]))}
+    least = declared.get(boundary, whole[boundary])
+    return {boundary: min(least, int(params[boundary]))}
 
 
 class Resizer:
     """Tries one workload at other sizes, while the budget lasts."""
 
     def __init__(self, investigation: Investigation, budget: Budget) -> None:
-        self.investigation, self.budget = investigation, budget
+        self.investigation = investigation
+        self.budget = budget
         self.start, self._old = investigation.jobs()
 
     def size(self, name: str) -> int:
@@ -50,15 +59,16 @@ class Resizer:
 
     def jobs(self, sizes: Sizes) -> tuple[Job, Job | None]:
         """Return the case at these sizes, and the same on the old side."""
-        tag, params = assignments(self.changes(sizes)), self.start.case.workload.params | sizes
-        return varied(self.start, tag, params=params), self._old and varied(self._old, tag, params=params)
+        tag = assignments(self.changes(sizes))
+        params = self.start.case.workload.params | sizes
+        old = varied(self._old, tag, params=params) if self._old else None
+        return varied(self.start, tag, params=params), old
 
     def has_it(self, tracker: Tracker, sizes: Sizes, confirm: bool = False) -> bool | None:
-        """Confirming is exempt from the budget, since no answer is given without it."""
-        name, trials = (
-            assignments(sizes if len(sizes) == 1 else self.changes(sizes)) or "as given",
-            self.investigation.trials,
-        )
+        """Try some sizes. Confirming is exempt from the budget, since no answer is given without it."""
+        named = sizes if len(sizes) == 1 else self.changes(sizes)
+        name = assignments(named) or "as given"
+        trials = self.investigation.trials
         if confirm or name not in trials:
             if not confirm:
                 self.budget.check()
@@ -70,15 +80,20 @@ class Resizer:
 def shrink(resizer: Resizer, least: Sizes) -> Smallest:
     tracker = resizer.investigation.follow(*resizer.jobs({}))
     start = {name: resizer.size(name) for name in least}
-    path, unconfirmed, late = [start], [], None
+    path = [start]  # ever smaller sizes that have the trouble
+    late = None
     try:
         _descend(path, least, lambda sizes: bool(resizer.has_it(tracker, sizes)))
     except OutOfTime as why:
         late = why
+    unconfirmed = []
     while len(path) > 1 and not resizer.has_it(tracker, path[-1], confirm=True):
         unconfirmed.append(resizer.changes(path.pop()))
-    if len(path) == 1 and (late or unconfirmed or not resizer.has_it(tracker, start, confirm=True)):
-        raise Undecided("nothing smaller was confirmed" + (f" before {late}" if late else ""))
+    if len(path) == 1:
+        if late:
+            raise Undecided(f"nothing smaller was confirmed before {late}")
+        if unconfirmed or not resizer.has_it(tracker, start, confirm=True):
+            raise Undecided("nothing smaller was confirmed")
     return Smallest(path[-1], bool(late), tuple(unconfirmed))
 
 
@@ -98,39 +113,50 @@ def _descend(path: list[Sizes], least: Sizes, shows: Callable[[Sizes], bool]) ->
         before = path[-1]
         for name, low in least.items():
             accept(path[-1] | {name: low})
-            while (value := roundest(low, path[-1][name])) is not None:
-                low = low if accept(path[-1] | {name: value}) else value
+            value = roundest(low, path[-1][name])
+            while value is not None:
+                if not accept(path[-1] | {name: value}):
+                    low = value
+                value = roundest(low, path[-1][name])
 
 
 def boundary(resizer: Resizer, name: str, least: int) -> Boundary:
     tracker, high = _bracket(resizer, name)
 
-    def past(value: int, confirm: bool) -> bool | None:
-        # A value below the least stands for "no value is clear".
-        return value >= least and resizer.has_it(tracker, {name: value}, confirm)
+    def is_past(value: int, confirm: bool) -> bool | None:
+        if value < least:  # it stands for "no value is clear"
+            return False
+        return resizer.has_it(tracker, {name: value}, confirm)
 
-    before, after = find_edge(least - 1, high, past, roundest, PATIENCE)
+    before, after = find_edge(least - 1, high, is_past, roundest, PATIENCE)
     unsettled = sorted({before + 1, after - 1}) if after > before + 1 else []
     return Boundary(name, after, before if before >= least else None, tuple(unsettled))
 
 
 def _bracket(resizer: Resizer, name: str) -> tuple[Tracker, int]:
     """Return what to follow, and a value that has it. While the start is healthy, it is doubled."""
-    investigation, value, healthy = resizer.investigation, resizer.size(name), None
+    investigation = resizer.investigation
     sampler = investigation.sampler
+    value = resizer.size(name)
+    healthy = None  # the largest value that was
     for _ in range(DOUBLINGS + 1):
         job, old = resizer.jobs({name: value})
-        quickest = (old is None and sampler.forked(job)) or job
+        quickest = experiment_job(job, Fork()) if old is None and sampler.can_fork(job) else job
         if healthy is None:
             require_runs(sampler, [quickest])
         [[first]] = sampler.sample([quickest], 1)
-        raised = first.evidence and first.evidence.raised
-        if raised and raised.type == "ValueError" and (healthy is not None or first.failed):
+        if _raised_value_error(first) and (healthy is not None or first.failed):
             raise Undecided(f"the repro rejects {name}={value}: {first.result.summary}")
-        with contextlib.suppress(NothingWrong):
-            if old or signatures(first) or investigation.attempts > 1:
+        if old or signatures(first) or investigation.attempts > 1:
+            with contextlib.suppress(NothingWrong):
                 return investigation.follow(job, old), value
-        investigation.trials[f"{name}={value}"] = Trial(Status.CLEAR, (first,))
+        investigation.trials[f"{name}={value}"] = Clear("in 0 of 1", (first,))
         resizer.budget.check()
-        healthy, value = value, max(1, 2 * value)
+        healthy = value
+        value = max(1, 2 * value)
     raise Undecided(f"nothing is wrong with {name} up to {healthy}")
+
+
+def _raised_value_error(record: Record) -> bool:
+    raised = record.evidence.raised if record.evidence else None
+    return raised is not None and raised.type == "ValueError"

@@ -1,5 +1,6 @@
 """Take one trouble through every search, with shared attempts and one budget."""
 
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -8,19 +9,24 @@ from packaging.version import Version
 from tfrepro import environments
 from tfrepro.catalog import source_of
 from tfrepro.investigations import bisect, shrink, switches
+from tfrepro.investigations.budget import Budget
 from tfrepro.investigations.explaining import explain
 from tfrepro.investigations.reduction import Reducer
-from tfrepro.investigations.search import Budget, Investigation
-from tfrepro.investigations.workarounds import workarounds
+from tfrepro.investigations.search import Investigation
+from tfrepro.investigations.tracker import Tracker
+from tfrepro.investigations.undecided import NothingWrong, Undecided
+from tfrepro.investigations.workarounds import require_in_fresh_process, workarounds
 from tfrepro.model import (
     TENSORFLOW_DISTRIBUTIONS,
     Bisection,
+    Clear,
     Conclusion,
-    Cost,
+    Explanation,
     Newest,
     Record,
     Reduced,
     Search,
+    Shows,
     Smallest,
     Status,
     TfreproError,
@@ -28,8 +34,9 @@ from tfrepro.model import (
     Workarounds,
     assignments,
 )
-from tfrepro.runner import Job, Side
-from tfrepro.trouble.trackers import NothingWrong, Undecided
+from tfrepro.runner import Job, Listener, Side
+
+Step = Callable[[Investigation, Budget], Conclusion]
 
 
 @dataclass
@@ -37,129 +44,9 @@ class Triaged:
     """The search for the trouble itself, and each later step by its command's name."""
 
     found: Search
+    witness: Record | None = None  # an attempt with the trouble, if one was found
     steps: dict[str, Search] = field(default_factory=dict)
     original: tuple[str, ...] = ()  # the keys of the cases to report if the small ones do not verify
-
-
-class _Steps:
-    def __init__(self, investigation: Investigation, budget: Budget) -> None:
-        self.base, self._budget = investigation, budget
-        self.small: Investigation | None = None
-        self.done: dict[str, Search] = {}
-        self._witness: Record | None = None  # an attempt with the trouble
-        self._clear_on: Side | None = None  # the newest release, if the trouble is gone there
-
-    def find(self, investigation: Investigation) -> Triage:
-        """A failure that the old side has too is followed all the same."""
-        (job, old), both = investigation.jobs(), False
-        try:
-            tracker = investigation.follow(job, old)
-        except Undecided as why:
-            try:
-                if old is None or isinstance(why, NothingWrong):
-                    raise
-                tracker = investigation.follow(job, None)
-            except NothingWrong:
-                raise why from None
-            investigation.old, both = None, tracker.trial(old).status is Status.SHOWS
-        if (fresh := tracker.trial(job, confirm=True)).status is not Status.SHOWS:
-            raise Undecided(f"only forked attempts have it (fresh: {fresh}); try --start fresh")
-        investigation.known, self._witness = tracker.trouble, investigation.witness(tracker)
-        return Triage(investigation.keys(), both)
-
-    def take(
-        self, name: str, doing: str, share: float, search: Callable[[Investigation, Budget], Conclusion]
-    ) -> None:
-        """Give a step its share of the time that is left. However it ends, the next one goes on."""
-        investigation, sampler = self.base.derived(), self.base.sampler
-        own = self._budget.part(share)
-
-        def attempt(investigation: Investigation) -> Conclusion:
-            investigation.follow(*investigation.jobs())
-            sampler.before = own.check
-            try:
-                return search(investigation, own)
-            except TfreproError as error:
-                raise Undecided(str(error)) from None
-            finally:
-                sampler.before = lambda: None
-
-        self.base.listener.notice(doing)
-        self.done[name] = investigation.conclude(attempt)
-
-    def newest(self, investigation: Investigation, _: Budget) -> Newest:
-        job, old = investigation.jobs()
-        package = _tensorflow(job)
-        latest = environments.releases(package, investigation.side.spec)[-1].version
-        if (own := _release(job, package)) >= Version(latest):
-            return Newest(str(own), Status.SHOWS, in_use=True)
-        side = _moved(investigation.side, package, latest)
-        if (
-            old
-            and investigation.old
-            and _differ_in_packages(job, old)
-            and _release(old, package) == Version(latest)
-        ):
-            side = investigation.old
-        tracker = investigation.follow(job, old)
-        trial = tracker.trial(investigation.job(side))
-        if trial.status is Status.CLEAR:
-            trial = tracker.trial(investigation.job(side), confirm=True)
-        investigation.trials[latest], self._clear_on = trial, side if trial.status is Status.CLEAR else None
-        return Newest(latest, trial.status)
-
-    def shrink(self, investigation: Investigation, budget: Budget) -> Reduced | Smallest:
-        entry, tracker = investigation.entry, investigation.follow(*investigation.jobs())
-        investigation.sampler.before = lambda: None  # it keeps to the budget itself, and confirms beyond it
-        if entry.script.report is None:
-            if not source_of(entry.workload).shrinks:
-                raise Undecided("a saved model has no source to shrink")
-            with Reducer(investigation, tracker, budget) as reducer:
-                reduced, self.small = reducer.run(), reducer.small()
-            return reduced
-        metrics = investigation.witness(tracker).result.metrics
-        is_time = isinstance(tracker.trouble, Cost) and tracker.trouble.measure.unit == "s"
-        if is_time and 2 * (metrics.step_s or 0) * (metrics.steps or 0) < (metrics.wall_s or 0):
-            raise Undecided("it is small already, since its steps take less time than its start")
-        resizer = shrink.Resizer(investigation, budget)
-        smallest = shrink.shrink(resizer, shrink.floors(entry))
-        if changes := resizer.changes(smallest.params):
-            workload = replace(entry.workload, params=entry.workload.params | changes)
-            self.small = investigation.derived(workload, assignments(changes))
-        return smallest
-
-    def likely(self) -> set[str]:
-        """Return the names of a repro's own switches, and of those that the evidence points to."""
-        assert self._witness
-        report = self.base.entry.script.report
-        own = (switch.name for switch in (report.workarounds if report else ()))
-        return {*switches.likely(self._witness, self.done["explain"].conclusion), *own}
-
-    def workarounds(self, investigation: Investigation, _: Budget) -> Workarounds:
-        return workarounds(investigation, self.small and self.small.derived())
-
-    def bisect(self, investigation: Investigation, _: Budget) -> Bisection:
-        job, old = investigation.jobs()
-        good = investigation.old if old and _differ_in_packages(job, old) else self._clear_on
-        if good is None:
-            raise Undecided("no release is known to be good" + "; name one with --old" * (old is None))
-        package = _tensorflow(job)
-        ends = investigation.job(good), job
-        if len({_release(end, package) for end in ends}) == 1:
-            package = "keras"
-        if len({_release(end, package) for end in ends}) == 1:
-            raise Undecided("both sides have the same TensorFlow and Keras; try `bisect --package`")
-        before, after = (str(_release(end, package)) for end in ends)
-        span = bisect.span(package, before, after, investigation.side.spec)
-        sides = {span.good: good, span.bad: investigation.side}
-        chosen = self.small.derived() if self.small and span.versions[2:] else investigation
-        if chosen.follow(*chosen.jobs()).trial(chosen.job(good), confirm=True).status is not Status.CLEAR:
-            chosen = investigation
-
-        def at(index: int) -> Job:
-            return chosen.job(sides.get(index) or _moved(sides[0], package, span.versions[index]))
-
-        return bisect.close_in(investigation, chosen.follow(*chosen.jobs()), span, at)
 
 
 def triage(investigation: Investigation, budget: Budget) -> Triaged:
@@ -168,42 +55,203 @@ def triage(investigation: Investigation, budget: Budget) -> Triaged:
     if not isinstance(found.conclusion, Triage):
         return Triaged(found)
     investigation.listener.notice(f"Found: {found.trouble}")
-    steps.take("newest", "Trying the newest release", 1 / 4, steps.newest)
-    steps.take("explain", "Looking for where it comes from", 1 / 3, lambda own, _: explain(own))
+
+    done = {}
+    done["newest"] = steps.take("Trying the newest release", 1 / 4, steps.newest)
+    done["explain"] = steps.take("Looking for where it comes from", 1 / 3, steps.explain)
     # A likely switch is confirmed on the original anyway, so it need not wait for a long reduction.
-    if likely := steps.likely():
-        steps.take(
-            "workarounds", "Trying the likely switches", 1 / 2, lambda own, _: workarounds(own, only=likely)
-        )
-    early = steps.done.pop("workarounds", None)
-    steps.take("shrink", "Shrinking it", 1 / 2, steps.shrink)
+    early = None
+    if steps.likely_switches:
+        early = steps.take("Trying the likely switches", 1 / 2, steps.likely_workarounds)
+    done["shrink"] = steps.take("Shrinking it", 1 / 2, steps.shrink)
     if early and isinstance(early.conclusion, Workarounds) and early.conclusion.found:
-        steps.done["workarounds"] = early
+        done["workarounds"] = early
     else:
-        steps.take("workarounds", "Looking for workarounds", 2 / 3, steps.workarounds)
-    steps.take("bisect", "Looking for the release that changed it", 1, steps.bisect)
-    reported = Triage((steps.small or investigation).keys(), found.conclusion.old_has_it)
-    return Triaged(replace(found, conclusion=reported), steps.done, found.conclusion.cases)
+        done["workarounds"] = steps.take("Looking for workarounds", 2 / 3, steps.workarounds)
+    done["bisect"] = steps.take("Looking for the release that changed it", 1, steps.bisect)
+
+    smallest = steps.small or investigation
+    reported = Triage(smallest.keys(), found.conclusion.old_has_it)
+    return Triaged(replace(found, conclusion=reported), steps.witness, done, found.conclusion.cases)
+
+
+def describe_error(error: Exception, listener: Listener) -> str:
+    """Word an error that ended one step of a triage. That of a defect also has its traceback shown."""
+    if isinstance(error, TfreproError):
+        return str(error)
+    listener.notice("".join(traceback.format_exception(error)))
+    return f"a defect in tfrepro ended this step ({type(error).__name__}: {error})"
+
+
+class _Steps:
+    """The steps of a triage, and what each leaves for the later ones."""
+
+    def __init__(self, investigation: Investigation, budget: Budget) -> None:
+        self._base = investigation
+        self._budget = budget
+        self._clear_on: Side | None = None  # the newest release, if the trouble is gone there
+        self.witness: Record | None = None
+        self.small: Investigation | None = None
+        self.likely_switches: set[str] = set()  # a repro's own, and those that the evidence points to
+
+    def find(self, investigation: Investigation) -> Triage:
+        """Find the trouble. A failure that the old side has too is followed all the same."""
+        job, old = investigation.jobs()
+        old_has_it = False
+        try:
+            tracker = investigation.follow(job, old)
+        except NothingWrong:
+            raise
+        except Undecided as why:
+            if old is None:
+                raise
+            try:
+                tracker = investigation.follow(job, None)
+            except NothingWrong:
+                raise why from None
+            investigation.old = None
+            old_has_it = isinstance(tracker.trial(old), Shows)
+        require_in_fresh_process(tracker, job)
+        investigation.known = tracker.trouble
+        self.witness = tracker.witness
+        self.likely_switches.update(switches.likely(tracker.witness, None))
+        report = investigation.entry.script.report
+        if report:
+            self.likely_switches.update(switch.name for switch in report.workarounds)
+        return Triage(investigation.keys(), old_has_it)
+
+    def take(self, doing: str, share: float, step: Step) -> Search:
+        """Give a step its share of the time that is left. However it ends, the next one goes on."""
+        sampler = self._base.sampler
+        budget = self._budget.part(share)
+
+        def guarded(investigation: Investigation) -> Conclusion:
+            try:
+                investigation.follow_start()
+                sampler.before = budget.check
+                return step(investigation, budget)
+            except Undecided:
+                raise
+            except Exception as error:  # noqa: BLE001 - what the other steps find is worth having
+                raise Undecided(describe_error(error, investigation.listener)) from None
+            finally:
+                sampler.before = lambda: None
+
+        self._base.listener.notice(doing)
+        return self._base.derived().conclude(guarded)
+
+    def newest(self, investigation: Investigation, _: Budget) -> Newest:
+        job, old = investigation.jobs()
+        package = _tensorflow(job)
+        latest = environments.releases(package, investigation.side.spec)[-1].version
+        in_use = _release(job, package)
+        if in_use >= Version(latest):
+            return Newest(str(in_use), Status.SHOWS, in_use=True)
+        side = _moved(investigation.side, package, latest)
+        old_side = _old_release(investigation)
+        if old and old_side and _release(old, package) == Version(latest):
+            side = old_side
+        tracker = investigation.follow(job, old)
+        trial = tracker.trial(investigation.job(side))
+        if isinstance(trial, Clear):
+            trial = tracker.trial(investigation.job(side), confirm=True)
+        if isinstance(trial, Clear):
+            self._clear_on = side
+        investigation.trials[latest] = trial
+        return Newest(latest, trial.status)
+
+    def explain(self, investigation: Investigation, _: Budget) -> Explanation:
+        assert self.witness
+        explanation = explain(investigation)
+        self.likely_switches.update(switches.likely(self.witness, explanation))
+        return explanation
+
+    def shrink(self, investigation: Investigation, budget: Budget) -> Reduced | Smallest:
+        tracker = investigation.follow_start()
+        investigation.sampler.before = lambda: None  # it keeps to the budget itself, and confirms beyond it
+        if investigation.entry.script.report:
+            return self._shrink_parameters(investigation, tracker, budget)
+        if not source_of(investigation.entry.workload).shrinks:
+            raise Undecided("a saved model has no source to shrink")
+        with Reducer(investigation, tracker, budget) as reducer:
+            reduced = reducer.run()
+            self.small = reducer.small()
+        return reduced
+
+    def _shrink_parameters(self, investigation: Investigation, tracker: Tracker, budget: Budget) -> Smallest:
+        entry = investigation.entry
+        metrics = tracker.witness.result.metrics
+        stepping_s = (metrics.step_s or 0) * (metrics.steps or 0)
+        if tracker.trouble.is_about_time and 2 * stepping_s < (metrics.wall_s or 0):
+            raise Undecided("it is small already, since its steps take less time than its start")
+        resizer = shrink.Resizer(investigation, budget)
+        smallest = shrink.shrink(resizer, shrink.floors(entry))
+        changes = resizer.changes(smallest.params)
+        if changes:
+            workload = replace(entry.workload, params=entry.workload.params | changes)
+            self.small = investigation.derived(workload, assignments(changes))
+        return smallest
+
+    def likely_workarounds(self, investigation: Investigation, _: Budget) -> Workarounds:
+        return workarounds(investigation, only=self.likely_switches)
+
+    def workarounds(self, investigation: Investigation, _: Budget) -> Workarounds:
+        return workarounds(investigation, self.small.derived() if self.small else None)
+
+    def bisect(self, investigation: Investigation, _: Budget) -> Bisection:
+        good = _old_release(investigation) or self._clear_on
+        if good is None:
+            hint = "" if investigation.old else "; name one with --old"
+            raise Undecided(f"no release is known to be good{hint}")
+        span = _span(investigation.job(investigation.side), investigation.job(good), investigation.side)
+        sides = {span.good: good, span.bad: investigation.side}
+
+        # The small form is quicker, but it serves only if it too is clear on the good side.
+        chosen = investigation
+        if self.small and len(span.versions) > 2:
+            small = self.small.derived()
+            if isinstance(small.follow_start().trial(small.job(good), confirm=True), Clear):
+                chosen = small
+
+        def job_at(index: int) -> Job:
+            return chosen.job(sides.get(index) or _moved(sides[0], span.package, span.versions[index]))
+
+        return bisect.close_in(investigation, chosen.follow_start(), span, job_at)
+
+
+def _span(bad: Job, good: Job, side: Side) -> bisect.Span:
+    """Return the releases between two cases: of TensorFlow, or of Keras if they have the same TensorFlow."""
+    for package in (_tensorflow(bad), "keras"):
+        good_release = _release(good, package)
+        bad_release = _release(bad, package)
+        if good_release != bad_release:
+            return bisect.span(package, str(good_release), str(bad_release), side.spec)
+    raise Undecided("both sides have the same TensorFlow and Keras; try `bisect --package`")
 
 
 def _tensorflow(job: Job) -> str:
+    """Return the name of the distribution that provides it."""
     environment = job.case.environment
-    if not (name := next((n for n in TENSORFLOW_DISTRIBUTIONS if n in environment.packages), None)):
-        raise Undecided(f"{environment.label} has no TensorFlow")
-    return name
+    for name in TENSORFLOW_DISTRIBUTIONS:
+        if name in environment.packages:
+            return name
+    raise Undecided(f"{environment.label} has no TensorFlow")
 
 
 def _release(job: Job, package: str) -> Version:
     environment = job.case.environment
-    if not (version := environment.keras if package == "keras" else environment.tensorflow):
+    version = environment.keras if package == "keras" else environment.tensorflow
+    if not version:
         raise Undecided(f"{environment.label} has no {package}")
     return Version(Version(version).public)
 
 
-def _differ_in_packages(job: Job, other: Job) -> bool:
-    """Whether two sides differ in their environments, and in nothing else."""
-    own, theirs = job.case, other.case
-    return (own.workload.key, own.target) == (theirs.workload.key, theirs.target)
+def _old_release(investigation: Investigation) -> Side | None:
+    """Return the old side, if it differs from the searched one in its environment and in nothing else."""
+    job, old = investigation.jobs()
+    if old and old.case.workload.key == job.case.workload.key and old.case.target == job.case.target:
+        return investigation.old
+    return None
 
 
 def _moved(side: Side, package: str, version: str) -> Side:

@@ -1,28 +1,36 @@
 """Try one switch at a time, confirm those that clear a trouble, and measure what they cost."""
 
 import statistics
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping
 from dataclasses import replace
 
 from tfrepro.investigations import switches
-from tfrepro.investigations.search import Investigation, has_it
+from tfrepro.investigations.search import Investigation
+from tfrepro.investigations.tracker import Tracker
+from tfrepro.investigations.undecided import Undecided
 from tfrepro.model import (
     MIN_ATTEMPTS,
     RISK,
     ChangedResult,
+    Clear,
     Criteria,
     Kind,
+    OtherTrouble,
     Question,
     Ratio,
     Record,
+    Shows,
     Status,
     Switch,
     Trial,
+    Unknown,
     Workaround,
     Workarounds,
 )
+from tfrepro.runner import Job
 from tfrepro.trouble import costs, failures, results
-from tfrepro.trouble.trackers import Undecided
+from tfrepro.trouble.attempts import CaseAttempts, Records, ended_well
+from tfrepro.trouble.rule import Rule
 
 # An attempt that ends in these is no success, even if the failing one never came far enough to show them.
 _RUINOUS = (Kind.NAN_LOSS, Kind.GPU_FAULT)
@@ -35,77 +43,126 @@ def workarounds(
 
     With a `small` form of the workload, that screens them. They are confirmed on the original.
     """
-    side, sampler, trials = investigation.side, investigation.sampler, investigation.trials
     start, old = investigation.jobs()
     tracker = investigation.follow(start, old)
-    confirmed = tracker.trial(start, confirm=True)
-    if confirmed.status is not Status.SHOWS:
-        raise Undecided(f"only forked attempts have it (fresh: {confirmed}); try --start fresh")
+    fresh = require_in_fresh_process(tracker, start)
     # Speed is held against fresh attempts, of which a search with forks has made too few.
-    [seen] = sampler.sample([start], max(MIN_ATTEMPTS, len(confirmed.records)))
-    typical = next((record for record in seen if failures.found_in([record])), seen[0])
+    [without] = investigation.sampler.sample([start], max(MIN_ATTEMPTS, len(fresh.records)))
+
+    typical = _typical(without)
     report = investigation.entry.script.report
-    found = switches.applicable(typical, report.workarounds if report else ())
-    usable = {switch.name: switch for switch in found if not switches.lifts_cap(switch, typical)}
+    applicable = switches.applicable(typical, report.workarounds if report else ())
+    usable = {switch.name: switch for switch in applicable if not switches.lifts_cap(switch, typical)}
     to_try = {name: switch for name, switch in usable.items() if only is None or name in only}
-    jobs = {name: investigation.job(replace(side, switches=(switch,))) for name, switch in to_try.items()}
-    # All are screened before any is confirmed: those that change nothing sharpen the failure's rate.
-    screen = small.follow(*small.jobs()) if small else tracker
-    for name, switch in to_try.items():
-        trials[name] = screen.trial((small or investigation).job(replace(side, switches=(switch,))))
-        if small and has_it(trials[name]) is None:  # a cut-down script need not work beyond its failure
-            trials[name] = tracker.trial(jobs[name])
-    for name in [name for name, trial in trials.items() if trial.status is Status.CLEAR]:
-        # Each switch is one more chance for a flaky failure to stay away by luck.
-        trials[name] = _unless_worse(tracker.trial(jobs[name], confirm=True, risk=RISK / len(usable)), seen)
-    before, left = sampler.sample([old], MIN_ATTEMPTS)[0] if old else [], {}
-    for name in [name for name, trial in trials.items() if trial.status is Status.CLEAR]:
-        if not to_try[name].params:  # a repro's own switch may well compute something else
-            trials[name], left[name] = _unless_changed(trials[name], seen, before, investigation.criteria)
-    if clear := [name for name, trial in trials.items() if trial.status is Status.CLEAR]:
+
+    # All are screened before any is confirmed: those that change nothing sharpen a failure's rate.
+    trials = investigation.trials
+    _screen(investigation, tracker, small, to_try)
+    for name in _clearing(trials):
+        # Each switch is one more chance for an intermittent failure to stay away by luck.
+        trial = tracker.trial(_job(investigation, to_try[name]), confirm=True, risk=RISK / len(usable))
+        trials[name] = _unless_new_defect(trial, without)
+
+    old_records = investigation.sampler.sample([old], MIN_ATTEMPTS)[0] if old else []
+    found = []
+    for name in _clearing(trials):
+        switch = to_try[name]
+        still_changed: tuple[ChangedResult, ...] = ()
+        if not switch.params:  # a repro's own switch may well compute something else
+            still_changed = _changes(old_records or without, trials[name].records, investigation.criteria)
+        if still_changed:
+            already = _changes(old_records, without, investigation.criteria)
+            trials[name] = _unless_new_change(trials[name], still_changed, already)
+        if isinstance(trials[name], Clear):
+            found.append(
+                replace(_priced(switch, trials[name], without, old_records), still_changed=still_changed)
+            )
+    if found:
         tracker.require_still_there(start)
-    priced = [
-        replace(_priced(to_try[name], trials[name], seen, before), still_changed=left.get(name, ()))
-        for name in clear
-    ]
     return Workarounds(
-        tuple(sorted(priced, key=lambda workaround: workaround.seconds or 0.0)),
+        tuple(sorted(found, key=lambda workaround: workaround.seconds or 0.0)),
         tried=len(trials),
-        unknown=sum(trial.status is Status.UNKNOWN for trial in trials.values()),
-        not_tried=tuple(switch.name for switch in found if switch.name not in usable),
+        unknown=len([trial for trial in trials.values() if trial.status is Status.UNKNOWN]),
+        not_tried=tuple(switch.name for switch in applicable if switch.name not in usable),
         left=len(usable) - len(to_try),
     )
 
 
-def _unless_worse(trial: Trial, seen: Sequence[Record]) -> Trial:
-    """A switch that clears the trouble and brings a new defect is no workaround."""
-    finished = any(record.ok for record in seen)
-    for failure in failures.found_in(trial.records, unlike=seen) if trial.status is Status.CLEAR else ():
-        if finished or failure.signature.what in _RUINOUS:
-            return replace(trial, status=Status.OTHER, instead=failure.signature)
+def require_in_fresh_process(tracker: Tracker, start: Job) -> Shows:
+    """Return the trial that confirms the start. Raises Undecided if only its forks have the trouble."""
+    trial = tracker.trial(start, confirm=True)
+    if not isinstance(trial, Shows):
+        raise Undecided(f"only forked attempts have it (fresh: {trial}); try --start fresh")
     return trial
 
 
-def _unless_changed(
-    trial: Trial, without: Sequence[Record], old: Sequence[Record], criteria: Criteria
-) -> tuple[Trial, tuple[ChangedResult, ...]]:
-    """Nor is one that changes a result. Also returns the results that differ with it and without it."""
-
-    def changed(a: Sequence[Record], b: Sequence[Record]) -> tuple[ChangedResult, ...]:
-        comparable = criteria.asks(Question.RESULTS) and results.counted(a) and results.counted(b)
-        return results.compare(a, b, criteria).changed if comparable else ()
-
-    found, already = changed(old or without, trial.records), {change.key for change in changed(old, without)}
-    brought = next((change for change in found if change.key not in already), None)
-    return (replace(trial, status=Status.OTHER, instead=brought), ()) if brought else (trial, found)
+def _typical(records: Records) -> Record:
+    """Return an attempt that went wrong, if any did."""
+    for record in records:
+        if failures.found_in([record]):
+            return record
+    return records[0]
 
 
-def _priced(switch: Switch, trial: Trial, without: Sequence[Record], old: Sequence[Record]) -> Workaround:
-    def against(records: Sequence[Record]) -> Ratio | None:
-        measure = costs.speed_measure([*records, *trial.records])
-        return costs.ratio(records, trial.records, measure, costs.Rule(paired=False))
+def _job(investigation: Investigation, switch: Switch) -> Job:
+    return investigation.job(replace(investigation.side, switches=(switch,)))
+
+
+def _screen(
+    investigation: Investigation, tracker: Tracker, small: Investigation | None, to_try: Mapping[str, Switch]
+) -> None:
+    small_tracker = small.follow_start() if small else None
+    for name, switch in to_try.items():
+        trial = None
+        if small and small_tracker:
+            trial = small_tracker.trial(_job(small, switch))
+        if trial is None or isinstance(trial, Unknown):  # a cut-down script need not work beyond its failure
+            trial = tracker.trial(_job(investigation, switch))
+        investigation.trials[name] = trial
+
+
+def _clearing(trials: Mapping[str, Trial]) -> list[str]:
+    return [name for name, trial in trials.items() if isinstance(trial, Clear)]
+
+
+def _unless_new_defect(trial: Trial, without: Records) -> Trial:
+    """A switch that clears the trouble and brings a new defect is no workaround."""
+    if not isinstance(trial, Clear):
+        return trial
+    for failure in failures.found_in(trial.records, unlike=without):
+        if ended_well(without) or failure.signature.what in _RUINOUS:
+            return OtherTrouble(str(failure), trial.records, trial.ratio)
+    return trial
+
+
+def _unless_new_change(
+    trial: Trial, with_it: tuple[ChangedResult, ...], without_it: tuple[ChangedResult, ...]
+) -> Trial:
+    """Nor is a switch that changes a result which was right without it."""
+    known = {change.key for change in without_it}
+    for change in with_it:
+        if change.key not in known:
+            return OtherTrouble(str(change), trial.records, trial.ratio)
+    return trial
+
+
+def _changes(old: Records, new: Records, criteria: Criteria) -> tuple[ChangedResult, ...]:
+    if not (criteria.asks(Question.RESULTS) and results.counted(old) and results.counted(new)):
+        return ()
+    return results.compare(CaseAttempts(old), CaseAttempts(new), criteria).changed
+
+
+def _priced(switch: Switch, trial: Trial, without: Records, old: Records) -> Workaround:
+    def against(records: Records) -> Ratio | None:
+        shared_measure = costs.speed_measure([*records, *trial.records])
+        return costs.ratio(records, trial.records, shared_measure, Rule(paired=False))
 
     measure = costs.speed_measure(trial.records)
-    seconds = statistics.median(costs.figures(trial.records, measure) or [0.0])
-    remaining = tuple(failure.signature for failure in failures.found_in(trial.records))
-    return Workaround(switch, measure, seconds, against(without), trial.ratio or against(old), remaining)
+    return Workaround(
+        switch,
+        measure,
+        seconds=statistics.median(costs.figures(trial.records, measure) or [0.0]),
+        against_none=against(without),
+        against_old=trial.ratio or against(old),
+        remaining=tuple(failure.signature for failure in failures.found_in(trial.records)),
+    )

@@ -13,16 +13,20 @@ if TYPE_CHECKING:
     from tfrepro.model.comparison import *  # noqa: F403
     from tfrepro.model.errors import *  # noqa: F403
     from tfrepro.model.evidence import *  # noqa: F403
+    from tfrepro.model.experiment import *  # noqa: F403
     from tfrepro.model.explanation import *  # noqa: F403
+    from tfrepro.model.figures import *  # noqa: F403
     from tfrepro.model.options.comparing import *  # noqa: F403
     from tfrepro.model.options.run import *  # noqa: F403
     from tfrepro.model.options.tools import *  # noqa: F403
     from tfrepro.model.outputs import *  # noqa: F403
+    from tfrepro.model.phrases import *  # noqa: F403
     from tfrepro.model.redaction import *  # noqa: F403
     from tfrepro.model.run import *  # noqa: F403
     from tfrepro.model.secrets import *  # noqa: F403
     from tfrepro.model.series import *  # noqa: F403
     from tfrepro.model.setting import *  # noqa: F403
+    from tfrepro.model.trial import *  # noqa: F403
     from tfrepro.model.trouble import *  # noqa: F403
     from tfrepro.model.words import *  # noqa: F403
     from tfrepro.model.workload import *  # noqa: F403
@@ -32,9 +36,12 @@ else:
         "errors",
         "words",
         "options.tools",
+        "phrases",
+        "figures",
         "secrets",
         "redaction",
         "workload",
+        "experiment",
         "setting",
         "series",
         "outputs",
@@ -42,6 +49,7 @@ else:
         "options.run",
         "run",
         "trouble",
+        "trial",
         "options.comparing",
         "comparison",
         "explanation",

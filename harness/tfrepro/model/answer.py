@@ -7,7 +7,8 @@ import msgspec
 from tfrepro.model.comparison import PackageChange
 from tfrepro.model.explanation import Explanation
 from tfrepro.model.setting import Case
-from tfrepro.model.trouble import ChangedResult, Measure, Ratio, Signature, Status, Trial, Trouble
+from tfrepro.model.trial import Status, Trial
+from tfrepro.model.trouble import ChangedResult, Measure, Ratio, Signature, Trouble
 from tfrepro.model.workload import Switch, Value
 
 BUDGET_S = 900.0  # after which `shrink` starts no new trial

@@ -22,6 +22,12 @@ class Output:
         return len(self.values) // max(1, len(self.rows))
 
     @property
+    def call(self) -> int | None:
+        """For an array that a call returned, the number of that call. Its key ends with it."""
+        number = self.key.rpartition(" ")[2]
+        return int(number) if self.shape and not self.unit and number.isdecimal() else None
+
+    @property
     def printed(self) -> bool:
         return self.unit == "line"
 

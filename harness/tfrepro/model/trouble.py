@@ -1,19 +1,95 @@
-"""A trouble is what is wrong with a case, and the one thing that every investigation follows."""
+"""A trouble is what is wrong with a case, and the one thing that every investigation follows.
+
+These are the stored types. The rules for each kind belong to its owner, in the package `trouble`.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import ClassVar
 
 import msgspec
 
-from tfrepro.model.run import Record
+from tfrepro.model.figures import figure, times
+from tfrepro.model.phrases import shortened
+from tfrepro.model.words import Kind, Outcome
 
 THRESHOLD = 0.10  # the rise in time or memory that counts
 MIN_ATTEMPTS = 3  # the fewest attempts, on each side, that an answer rests on
-MAX_ROUNDS = 30  # the most rounds of a comparison; enough for the whole suite to pass at 5% noise
+MAX_ROUNDS = 30  # of a comparison; enough for the whole suite to pass at 5% noise
 RISK = 0.05  # of taking a case that has a failure for one that is clear of it
-MOST_CLEAN = 100  # the most clean attempts that are spent on ruling a failure out
+MAX_CLEAN_ATTEMPTS = 100  # that are spent on ruling a failure out
+
+
+class BaseTrouble(msgspec.Struct, frozen=True, tag_field="kind"):
+    """What an investigation may know of a trouble without asking for its kind. `str()` words it."""
+
+    needs_old_side: ClassVar[bool] = False  # it is a difference from another side
+
+    @property
+    def old_label(self) -> str:
+        """The label of the side that it is held against, if it needs one."""
+        return ""
+
+    @property
+    def is_about_time(self) -> bool:
+        return False
+
+    @property
+    def is_about_memory(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The root cause of a failure, without what varies between attempts: sizes, paths and addresses."""
+
+    what: str  # an outcome, or the kind of a finding
+    name: str = ""  # the innermost exception, the signal, who ran out of memory, the phase or the pass
+    message: str = ""  # of that exception, or the fatal line of a crash
+    op: str = ""  # empty if unknown
+    context: str = ""  # whatever else tells it from its like; empty if unknown
+    reported: bool = False  # it is the symptom that its repro declares
+
+    def __str__(self) -> str:
+        subject = " in ".join(part for part in (self.name, self.op) if part)
+        detail = ": ".join(part for part in (subject, self.message) if part)
+        return f"{self.what} ({shortened(detail, 200)})" if detail else self.what
+
+
+class Failure(BaseTrouble, frozen=True, tag="failure"):
+    """A bad ending or a defect, and how often it showed in the attempts that could have shown it."""
+
+    signature: Signature
+    shown: int
+    attempts: int
+
+    @property
+    def is_about_memory(self) -> bool:
+        return self.signature.what in (Outcome.OOM, Kind.MEMORY_GROWTH)
+
+    @property
+    def steady(self) -> bool:
+        """Whether every attempt showed it. Otherwise it is intermittent."""
+        return self.shown == self.attempts
+
+    def chance_of(self, clean: int) -> float:
+        """Return the chance of so many clean attempts by Laplace's rule, which allows for an unsure rate."""
+        chance = 1.0
+        for number in range(1, clean + 1):
+            chance *= (self.attempts - self.shown + number) / (self.attempts + number + 1)
+        return chance
+
+    def needed(self, risk: float, least: int = 1) -> int:
+        """Return how many clean attempts in a row a case with the failure gives with at most this chance."""
+        for clean in range(least, MAX_CLEAN_ATTEMPTS):
+            if self.chance_of(clean) <= risk:
+                return clean
+        return MAX_CLEAN_ATTEMPTS
+
+    def __str__(self) -> str:
+        return str(self.signature)
 
 
 class Shift(StrEnum):
@@ -44,8 +120,12 @@ class Measure(StrEnum):
         }[self]
 
     @property
+    def is_memory(self) -> bool:
+        return self in (Measure.HOST_MEMORY, Measure.DEVICE_MEMORY)
+
+    @property
     def unit(self) -> str:
-        return "MiB" if self.endswith("_mib") else "s"
+        return "MiB" if self.is_memory else "s"
 
 
 @dataclass(frozen=True)
@@ -67,9 +147,9 @@ class Ratio:
     @property
     def amounts(self) -> str:
         """Both figures, as in "56.6 to 762 ms"."""
-        small = self.measure.unit == "s" and max(self.old, self.new) < 1
-        scale, unit = (1000, "ms") if small else (1, self.measure.unit)
-        return f"{figure(self.old * scale)} to {figure(self.new * scale)} {unit}"
+        if not self.measure.is_memory and max(self.old, self.new) < 1:
+            return f"{figure(self.old * 1000)} to {figure(self.new * 1000)} ms"
+        return f"{figure(self.old)} to {figure(self.new)} {self.measure.unit}"
 
     def __str__(self) -> str:
         if self.low is None or self.high is None:
@@ -77,53 +157,26 @@ class Ratio:
         return f"{times(self.estimate)}x ({times(self.low)} to {times(self.high)})"
 
 
-@dataclass(frozen=True)
-class Signature:
-    """The root cause of a failure, without what varies between attempts: sizes, paths and addresses."""
-
-    what: str  # an outcome, or the kind of a finding
-    name: str = ""  # the innermost exception, the signal, who ran out of memory, the phase or the pass
-    message: str = ""  # of that exception, or the fatal line of a crash
-    op: str = ""  # empty if unknown
-    context: str = ""  # whatever else tells it from its like; empty if unknown
-    reported: bool = False  # it is the symptom that its repro declares
-
-    def __str__(self) -> str:
-        detail = ": ".join(filter(None, [" in ".join(filter(None, [self.name, self.op])), self.message]))
-        return f"{self.what} ({shortened(detail, 200)})" if detail else self.what
-
-
-class Failure(msgspec.Struct, frozen=True, tag_field="kind", tag="failure"):
-    """A bad ending or a defect, and how often it showed in the attempts that could have shown it."""
-
-    signature: Signature
-    shown: int
-    attempts: int
-
-    @property
-    def steady(self) -> bool:
-        return self.shown == self.attempts
-
-    def chance_of(self, clean: int) -> float:
-        """The chance of so many clean attempts by Laplace's rule, which allows for an uncertain rate."""
-        return math.prod(
-            (self.attempts - self.shown + n) / (self.attempts + n + 1) for n in range(1, clean + 1)
-        )
-
-    def needed(self, risk: float, least: int = 1) -> int:
-        """The clean attempts in a row that a case with the failure gives with no more than this chance."""
-        return next((n for n in range(least, MOST_CLEAN) if self.chance_of(n) <= risk), MOST_CLEAN)
-
-    def __str__(self) -> str:
-        return str(self.signature)
-
-
-class Cost(msgspec.Struct, frozen=True, tag_field="kind", tag="cost"):
+class Cost(BaseTrouble, frozen=True, tag="cost"):
     """More time or memory than another side needs."""
+
+    needs_old_side: ClassVar[bool] = True
 
     ratio: Ratio
     threshold: float
     reference: str  # the label of the side that it is held against
+
+    @property
+    def old_label(self) -> str:
+        return self.reference
+
+    @property
+    def is_about_time(self) -> bool:
+        return not self.measure.is_memory
+
+    @property
+    def is_about_memory(self) -> bool:
+        return self.measure.is_memory
 
     @property
     def measure(self) -> Measure:
@@ -166,15 +219,19 @@ class Extent:
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Extent":
-        return cls(math.nan, math.nan) if any(map(math.isnan, values)) else cls(min(values), max(values))
+        if any(math.isnan(value) for value in values):
+            return cls(math.nan, math.nan)
+        return cls(min(values), max(values))
 
     @property
     def middle(self) -> float:
         return self.low if self.low == self.high else self.low / 2 + self.high / 2
 
 
-class ChangedResult(msgspec.Struct, frozen=True, tag_field="kind", tag="result"):
+class ChangedResult(BaseTrouble, frozen=True, tag="result"):
     """Something that the workload computes, and that differs from another side's."""
+
+    needs_old_side: ClassVar[bool] = True
 
     key: str  # of the output
     name: str
@@ -192,12 +249,21 @@ class ChangedResult(msgspec.Struct, frozen=True, tag_field="kind", tag="result")
     tolerance: float = 0.0
 
     @property
+    def old_label(self) -> str:
+        return self.reference
+
+    @property
     def printed(self) -> bool:
         return self.key.startswith("line ")
 
     @property
     def one_sided(self) -> bool:
+        """Whether only one side has the output at all."""
         return self.aspect is Aspect.COUNT and "0" in self.forms
+
+    @property
+    def is_new(self) -> bool:
+        return self.one_sided and self.forms[0] == "0"
 
     @property
     def origin(self) -> str:
@@ -210,99 +276,56 @@ class ChangedResult(msgspec.Struct, frozen=True, tag_field="kind", tag="result")
     def amounts(self) -> str:
         """The old and the new values, as in "7, 20 to -7, -20"."""
         if self.one_sided:
-            return "nothing to NaN" if self.forms[0] == "0" else "a value to nothing"
+            return "nothing to NaN" if self.is_new else "a value to nothing"
         if self.aspect is not Aspect.VALUES:
             what = f"number of {self.unit}s" if self.aspect is Aspect.COUNT else self.aspect
             return f"{what} {self.forms[0]} to {self.forms[1]}"
-        part, values = self.part, from_to(self.old, self.new)
-        values = f"{part.summary} {values}".lstrip()
-        if not self.unit:
-            return values
+        values = f"{self.part.summary} {from_to(self.old, self.new)}".lstrip()
+        return f"{values} {self._rows()}" if self.unit else values
+
+    def _rows(self) -> str:
+        """Word the rows that the values are from, and the one at which the sides part."""
         unit = "occurrence" if self.unit == "line" else self.unit
-        rows = (
-            f"at {unit} {part.last}"
-            if part.first == part.last
-            else f"over {unit}s {part.first} to {part.last}"
-        )
-        there = f", with {from_to(*self.at_first)}" if self.at_first[0] else ""
-        when = "at" if there or self.exact else "by"
-        return f"{values} {rows}; they part {when} {unit} {self.parts_at}{there}"
+        rows = f"over {unit}s {self.part.first} to {self.part.last}"
+        if self.part.first == self.part.last:
+            rows = f"at {unit} {self.part.last}"
+        old_there, new_there = self.at_first
+        if old_there:
+            return f"{rows}; they part at {unit} {self.parts_at}, with {from_to(old_there, new_there)}"
+        when = "at" if self.exact else "by"
+        return f"{rows}; they part {when} {unit} {self.parts_at}"
 
     def __str__(self) -> str:
+        if self.is_new:
+            return f"{self.origin} is new, and has a NaN"
         if self.one_sided:
-            return f"{self.origin} {'is new, and has a NaN' if self.forms[0] == '0' else 'is gone'}"
+            return f"{self.origin} is gone"
         return f"{self.origin}: {self.amounts}"
 
 
 Trouble = Failure | Cost | ChangedResult
 
 
-class Status(StrEnum):
-    """Whether attempts show a trouble."""
-
-    SHOWS = "shows"
-    CLEAR = "clear"
-    OTHER = "other failure"
-    UNKNOWN = "unknown"
-
-
-@dataclass(frozen=True)
-class Trial:
-    """The attempts of one case, read for one trouble."""
-
-    status: Status
-    records: tuple[Record, ...] = ()
-    shown: int = 0  # how many had a failure
-    ratio: Ratio | None = None  # to the reference, for a cost
-    instead: Record | Signature | ChangedResult | None = None  # what keeps it from being clear
-    values: str = ""  # of a result, against those of the reference
-
-    def __str__(self) -> str:
-        attempts, other = len(self.records), self.instead
-        if isinstance(other, Signature | ChangedResult):
-            return str(other)
-        if other:
-            where = "" if other in self.records else f" in {other.case.environment.label}"
-            if not other.ok:
-                return f"{other.result.outcome}{where}: {other.result.summary}"
-            return (
-                "it could not be measured"
-                if self.status is Status.UNKNOWN
-                else "its kind, with another cause"
-            )
-        if self.ratio or self.values:
-            return f"{self.ratio or self.values} in {attempts} attempt{'s' * (attempts > 1)}"
-        too_few = ", too few at its rate" * (self.status is Status.UNKNOWN)
-        return f"in {self.shown} of {attempts}{too_few}" if attempts else "the reference"
-
-
 def from_to(old: Sequence[Extent], new: Sequence[Extent]) -> str:
     """Word two lists of values with four digits, or as many as it takes to tell them apart."""
-
-    def listed(spans: Sequence[Extent], digits: int) -> str:
-        def number(value: float) -> str:
-            whole = 1000 <= abs(value) < 1e9 and digits == 4
-            return f"{value + 0:.{'0f' if whole else f'{digits}g'}}".replace("nan", "NaN")
-
-        ends = ((number(span.low), number(span.high), number(span.middle)) for span in spans)
-        return ", ".join(low if low == high else f"{middle} ({low} to {high})" for low, high, middle in ends)
-
-    digits = next((n for n in range(4, 17) if listed(old, n) != listed(new, n)), 4)
-    return f"{listed(old, digits)} to {listed(new, digits)}"
+    for digits in range(4, 17):
+        if _values(old, digits) != _values(new, digits):
+            return f"{_values(old, digits)} to {_values(new, digits)}"
+    return f"{_values(old, 4)} to {_values(new, 4)}"
 
 
-def times(ratio: float) -> str:
-    return f"{ratio:.2f}" if ratio < 9.995 else f"{ratio:.1f}" if ratio < 99.95 else f"{ratio:.0f}"
+def _values(extents: Sequence[Extent], digits: int) -> str:
+    words = []
+    for extent in extents:
+        low = _number(extent.low, digits)
+        high = _number(extent.high, digits)
+        words.append(low if low == high else f"{_number(extent.middle, digits)} ({low} to {high})")
+    return ", ".join(words)
 
 
-def figure(value: float | None) -> str:
-    """Three significant digits, and no exponent."""
-    if value is None:
-        return ""
-    if abs(value) >= 99.95 or value == 0:
-        return f"{value:,.0f}"
-    return f"{value:.{max(0, 2 - int(f'{value:.2e}'.partition('e')[2]))}f}"
-
-
-def shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 3] + "..."
+def _number(value: float, digits: int) -> str:
+    if math.isnan(value):
+        return "NaN"
+    if digits == 4 and 1000 <= abs(value) < 1e9:
+        return f"{value:.0f}"
+    return f"{value + 0:.{digits}g}"  # adding zero drops the sign of -0.0

@@ -1,5 +1,5 @@
-"""What is wrong, whether an attempt shows it, and how many attempts it takes to know.
+"""What is wrong with a case, whether attempts show it, and which further attempts it takes to know.
 
-`failures` holds the one matcher, `costs` the one test of time and memory, `results` the one test of what was
-computed, and `sampler` the one way of taking attempts. `trackers` puts them together for the searches.
+`protocol` states the two questions that the owner of each kind of trouble answers. The owners are in
+`failures`, `results` and `costs`, and `owners` lists them. `sampler` makes the attempts that they ask for.
 """

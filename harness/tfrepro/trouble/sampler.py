@@ -1,18 +1,46 @@
-"""Take attempts of several cases in turn, until a question about them is settled."""
+"""Make the attempts that a question about a trouble asks for, until it is answered."""
 
-import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
-from tfrepro.model import MIN_ATTEMPTS, Measure, Ratio, Record, Shift, Start
+from tfrepro.model import (
+    MIN_ATTEMPTS,
+    Experiment,
+    Fork,
+    Record,
+    Repeat,
+    Start,
+    Trial,
+    Trouble,
+    under_experiment,
+)
 from tfrepro.runner import Job, unforkable
-from tfrepro.trouble import costs, turns
+from tfrepro.trouble import turns
+from tfrepro.trouble.attempts import CaseAttempts
+from tfrepro.trouble.owners import owner_of
+from tfrepro.trouble.protocol import Needs, Request, Sides, Standard, did_not_finish
 
-Sampled = tuple[list[Record], list[Record]]  # the old side's attempts, and the new side's
+# Reads the old side's attempts and the new side's, and returns what more it needs, if anything.
+Ask = Callable[[CaseAttempts, CaseAttempts], Request | None]
+
+
+@dataclass
+class Inquiry:
+    """One question about a case, and the attempts that have been made for it."""
+
+    old_job: Job | None
+    new_job: Job
+    ask: Ask
+    begun: int = 0  # rounds that an earlier command planned, which are made whatever becomes of them
+    old: CaseAttempts = field(default_factory=CaseAttempts)
+    new: CaseAttempts = field(default_factory=CaseAttempts)
 
 
 class Sampler:
-    """`attempt` makes jobs and returns their records. `stored` has those made before, by key and round."""
+    """`attempt` makes jobs and returns their records. `stored` has those made before, by key and round.
+
+    No attempt is made twice, so asking again, or resuming, costs nothing.
+    """
 
     def __init__(
         self,
@@ -21,77 +49,141 @@ class Sampler:
         *,
         forks: bool = False,
     ) -> None:
-        self._attempt, self._forks = attempt, forks
+        self._attempt = attempt
+        self._forks = forks
         self.records = dict(stored or {})
         self.before: Callable[[], None] = lambda: None  # is called ahead of new attempts, and may refuse them
 
-    def sample(self, jobs: Sequence[Job], attempts: int) -> list[list[Record]]:
-        """Return each case's first attempts. Those not yet stored are made, so resuming costs nothing.
+    def can_fork(self, job: Job) -> bool:
+        return self._forks and not unforkable(job.case)
+
+    def assess(self, trouble: Trouble, old: Job | None, new: Job, standard: Standard) -> Trial:
+        """Return whether a case has a trouble, after as many attempts as its owner needs."""
+        owner = owner_of(trouble)
+        answers: list[Trial | Needs] = []
+
+        def ask(old_attempts: CaseAttempts, new_attempts: CaseAttempts) -> Request | None:
+            answer = owner.assess(trouble, old_attempts if old else None, new_attempts, standard)
+            answers.append(answer)
+            return answer.request if isinstance(answer, Needs) else None
+
+        inquiry = Inquiry(old, new, ask)
+        self.settle([inquiry])
+        if isinstance(answers[-1], Trial):
+            return answers[-1]
+        skipped = [record for record in (*inquiry.old.repeats, *inquiry.new.repeats) if record.skipped]
+        return did_not_finish(skipped[-1], inquiry.new.repeats)
+
+    def settle(self, inquiries: Sequence[Inquiry]) -> None:
+        """Make attempts until no inquiry needs more, or can get more.
+
+        The inquiries advance together, so that their attempts can run side by side or share a process.
+        """
+        waiting = [(inquiry, inquiry.ask(inquiry.old, inquiry.new)) for inquiry in inquiries]
+        while True:
+            requests = [(inquiry, request) for inquiry, request in waiting if request]
+            if not requests:
+                return
+            steps = [(inquiry, _next_step(inquiry, request)) for inquiry, request in requests]
+            wanted = []
+            for inquiry, step in steps:
+                wanted += [(job, step.count) for job in _jobs(inquiry, step).values()]
+            self._make(wanted)
+            for inquiry, step in steps:
+                self._hand_over(inquiry, step)
+            waiting = [(inquiry, _still_needed(inquiry, request)) for inquiry, request in requests]
+
+    def sample(self, jobs: Sequence[Job], count: int) -> list[list[Record]]:
+        """Return the first attempts of each case."""
+        self._make([(job, count) for job in jobs])
+        return [self._first(job, count) for job in jobs]
+
+    def _hand_over(self, inquiry: Inquiry, step: Request) -> None:
+        for side, job in _jobs(inquiry, step).items():
+            records = self._first(job, step.count)
+            if side is Sides.OLD:
+                inquiry.old = inquiry.old.extended(step.experiment, records)
+            else:
+                inquiry.new = inquiry.new.extended(step.experiment, records)
+
+    def _first(self, job: Job, count: int) -> list[Record]:
+        key = job.case.key
+        return [self.records[key, repeat] for repeat in range(1, count + 1)]
+
+    def _make(self, wanted: Sequence[tuple[Job, int]]) -> None:
+        """Make those of each case's first attempts that are not stored yet.
 
         They are made a round at a time, so that a drift in the machine's speed falls on every case alike.
         Whichever runs second finds the machine warmer, so every other round goes in reverse.
         """
-        keys, rounds = [job.case.key for job in jobs], range(1, attempts + 1)
-        lacking = {
-            (key, repeat): replace(job, repeat=repeat)
-            for repeat in rounds
-            for key, job in list(zip(keys, jobs, strict=True))[:: 1 if repeat % 2 else -1]
-            if (key, repeat) not in self.records
-        }
+        cases = [(job.case.key, job, count) for job, count in wanted]
+        last_round = max((count for _, count in wanted), default=0)
+        lacking = {}
+        for repeat in range(1, last_round + 1):
+            in_order = cases if repeat % 2 == 1 else reversed(cases)
+            for key, job, count in in_order:
+                if repeat <= count and (key, repeat) not in self.records:
+                    lacking[key, repeat] = replace(job, repeat=repeat)
         if lacking:
             self.before()
-            self.records.update(zip(lacking, self._attempt(list(lacking.values())), strict=True))
-        return [[self.records[key, repeat] for repeat in rounds] for key in keys]
+            records = self._attempt(list(lacking.values()))
+            self.records.update(zip(lacking, records, strict=True))
 
-    def settle(
-        self,
-        pairs: Sequence[tuple[Job, Job]],
-        rule: costs.Rule,
-        settled: Callable[[list[Record], list[Record]], bool],
-        begun: Sequence[int] = (),
-    ) -> list[Sampled]:
-        """Sample each pair of sides until it is `settled` at one of the rule's looks, or reaches the cap.
 
-        `begun` has the rounds that each pair has started already. It is not judged on fewer.
-        """
-        done: dict[int, Sampled] = {}
-        for rounds in itertools.count(1):
-            if not (left := [index for index in range(len(pairs)) if index not in done]):
-                break
-            records = self.sample(
-                [job for index in left for job in self._paired(*pairs[index], rounds, rule)], rounds
-            )
-            for index, old, new in zip(left, records[::2], records[1::2], strict=True):
-                # After a GPU is quarantined, say, further rounds would only use up the cap.
-                stuck = any(all(r.skipped for r in s[-2:]) for s in (old, new))
-                due = not begun or rounds >= begun[index]
-                if due and (stuck or (rounds in rule.looks and settled(old, new)) or rounds >= rule.cap):
-                    done[index] = old, new
-        return [done[index] for index in range(len(pairs))]
+def experiment_job(job: Job, experiment: Experiment) -> Job:
+    """Return the job that makes an experiment on a case."""
+    workload = under_experiment(job.case.workload, experiment)
+    start = Start.FORK if isinstance(experiment, Fork) else job.start
+    return replace(job, case=replace(job.case, workload=workload), start=start)
 
-    def _paired(self, old: Job, new: Job, rounds: int, rule: costs.Rule) -> tuple[Job, Job]:
-        """Return the jobs of a round, marked to take turns if they can."""
-        if not (rule.paired and rule.turns and rule.criteria.judges(Measure.STEP)) or rounds <= MIN_ATTEMPTS:
-            return old, new
-        if not (steps := turns.steps_per_turn(*self.sample([old, new], rounds - 1))):
-            return old, new
-        return replace(old, partner=new.case.key, turn_steps=steps), replace(
-            new, partner=old.case.key, turn_steps=steps
-        )
 
-    def ratio(self, old: Job, new: Job, measure: Measure, rule: costs.Rule) -> Ratio | None:
-        """Sample two sides until one measure is decided. Returns None if they do not both have it."""
+def _asks_for_rounds(request: Request) -> bool:
+    return isinstance(request.experiment, Repeat) and request.sides is Sides.BOTH
 
-        def settled(before: list[Record], after: list[Record]) -> bool:
-            ratio = costs.ratio(before, after, measure, rule)
-            return ratio is None or ratio.shift is not Shift.UNDECIDED
 
-        return costs.ratio(*self.settle([(old, new)], rule, settled)[0], measure, rule)
+def _rounds_made(inquiry: Inquiry) -> int:
+    return min(len(inquiry.old.repeats), len(inquiry.new.repeats))
 
-    def forked(self, job: Job) -> Job | None:
-        """Return a twin of the case whose attempts are forked, if one may be used."""
-        if not self._forks or unforkable(job.case):
-            return None
-        original = job.case.workload
-        workload = replace(original, tag=f"{original.tag} forked".lstrip(), twin_of=original.key)
-        return replace(job, case=replace(job.case, workload=workload), start=Start.FORK)
+
+def _next_step(inquiry: Inquiry, request: Request) -> Request:
+    """Return the part of a request to make now. Each round decides whether the next can take turns."""
+    if _asks_for_rounds(request):
+        return replace(request, count=_rounds_made(inquiry) + 1)
+    return request
+
+
+def _still_needed(inquiry: Inquiry, request: Request) -> Request | None:
+    if not _asks_for_rounds(request):
+        return inquiry.ask(inquiry.old, inquiry.new)
+    if _is_stuck(inquiry):
+        return None
+    if _rounds_made(inquiry) < request.count:
+        return request
+    return inquiry.ask(inquiry.old, inquiry.new)
+
+
+def _is_stuck(inquiry: Inquiry) -> bool:
+    """Whether a side can no longer run, as after its GPU was quarantined."""
+    if _rounds_made(inquiry) < inquiry.begun:
+        return False
+    return _is_skipped_now(inquiry.old) or _is_skipped_now(inquiry.new)
+
+
+def _is_skipped_now(side: CaseAttempts) -> bool:
+    return all(record.skipped for record in side.repeats[-2:])
+
+
+def _jobs(inquiry: Inquiry, step: Request) -> dict[Sides, Job]:
+    jobs = {}
+    if step.sides is not Sides.NEW:
+        assert inquiry.old_job, "attempts were asked of an old side, and there is none"
+        jobs[Sides.OLD] = experiment_job(inquiry.old_job, step.experiment)
+    if step.sides is not Sides.OLD:
+        jobs[Sides.NEW] = experiment_job(inquiry.new_job, step.experiment)
+    if step.in_turns and step.count > MIN_ATTEMPTS:
+        steps = turns.steps_per_turn(inquiry.old.repeats, inquiry.new.repeats)
+        if steps:
+            old, new = jobs[Sides.OLD], jobs[Sides.NEW]
+            jobs[Sides.OLD] = replace(old, partner=new.case.key, turn_steps=steps)
+            jobs[Sides.NEW] = replace(new, partner=old.case.key, turn_steps=steps)
+    return jobs

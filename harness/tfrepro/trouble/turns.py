@@ -1,21 +1,28 @@
 """When the two sides of a round may run at once and take turns, which pairs their step times closely."""
 
 import statistics
-from collections.abc import Sequence
 
 from tfrepro.devices import GROWTH
 from tfrepro.diagnosis import signatures
-from tfrepro.model import MIN_ATTEMPTS, Record, Start
+from tfrepro.model import MIN_ATTEMPTS, Record, Signature, Start
 from tfrepro.supervisor import PORTABLE, available_mib
 from tfrepro.trouble import failures
-
-Records = Sequence[Record]
+from tfrepro.trouble.attempts import Records
 
 TURN_S = 0.01
-FEWEST_STEPS = 3  # in a turn, so that the one that finds the caches cold is not its median
-MOST_TURNS = 100
+MIN_TURN_STEPS = 3  # so that the step that finds the caches cold is not a turn's median
+MAX_TURNS = 100
 HEADROOM = 1.25
 CONTEXT_MIB = 1024  # what a process takes of a GPU besides its tensors
+
+
+def whole(records: Records) -> list[Record]:
+    """Return the attempts that ran alone."""
+    return [record for record in records if not record.partner]
+
+
+def in_turns(records: Records) -> list[Record]:
+    return [record for record in records if record.partner]
 
 
 def steps_per_turn(old: Records, new: Records) -> int:
@@ -23,56 +30,48 @@ def steps_per_turn(old: Records, new: Records) -> int:
 
     The first rounds are always whole. They give the results, and show what the workload needs.
     """
-    whole = [record for record in (*old, *new) if not record.partner]
-    if (
-        PORTABLE
-        or len(old) < MIN_ATTEMPTS
-        or not all(r.ok and r.evidence and r.start is Start.FRESH for r in whole)
-    ):
+    if PORTABLE or len(old) < MIN_ATTEMPTS or old[0].case.target != new[0].case.target:
         return 0
-    if any(not record.ok for record in old) or sum(not record.ok for record in new) > 1:
+    alone = whole([*old, *new])
+    if not all(record.ok and record.evidence and record.start is Start.FRESH for record in alone):
+        return 0
+    failed_new = [record for record in new if not record.ok]
+    if len(failed_new) > 1 or not all(record.ok for record in old):
         return 0  # they may be in each other's way, over a port or a lock
-    steps = min(record.result.metrics.steps or 0 for record in whole)
-    seconds = statistics.median(record.result.metrics.step_s or 0.0 for record in whole)
-    if (
-        steps < 2 * FEWEST_STEPS
-        or not seconds
-        or old[0].case.target != new[0].case.target
-        or not _fit(old, new)
-    ):
+    steps = min(record.result.metrics.steps or 0 for record in alone)
+    step_s = statistics.median(record.result.metrics.step_s or 0.0 for record in alone)
+    if steps < 2 * MIN_TURN_STEPS or not step_s or not _both_fit(old, new):
         return 0
-    return max(FEWEST_STEPS, steps // MOST_TURNS, min(round(TURN_S / seconds), steps // 20))
+    filling_a_turn = min(round(TURN_S / step_s), steps // 20)
+    return max(MIN_TURN_STEPS, steps // MAX_TURNS, filling_a_turn)
 
 
 def undisturbed(old: Records, new: Records) -> tuple[Records, Records]:
-    """Leave out the rounds with a failure that comes only from taking turns.
-
-    One that only the new side has may be a real, rare one. It must be in every such round, and be followed
-    by whole rounds without it.
-    """
-    whole = [record for record in (*old, *new) if not record.partner]
-    paired = [record for record in new if record.partner]
-    cleared = len(paired) > 1 and sum(r.repeat > paired[-1].repeat for r in new) >= MIN_ATTEMPTS
-    blamed = [*old, *(paired if cleared and not any(record.ok for record in paired) else ())]
-    caused = [
-        signature
-        for record in blamed
-        if record.partner and not record.ok
-        for signature in signatures(record)
-        if not any(failures.shows(other, signature) for other in whole)
-    ]
-    spoilt = {r.repeat for r in (*old, *new) if r.partner and any(failures.shows(r, s) for s in caused)}
-    before, after = ([record for record in side if record.repeat not in spoilt] for side in (old, new))
-    return before, after
+    """Return both sides without the rounds that have a failure which comes only from taking turns."""
+    caused = _caused_by_turns(old, new)
+    spoilt = set()
+    for record in in_turns([*old, *new]):
+        if any(failures.shows(record, signature) for signature in caused):
+            spoilt.add(record.repeat)
+    old = [record for record in old if record.repeat not in spoilt]
+    new = [record for record in new if record.repeat not in spoilt]
+    return old, new
 
 
 def step_ratio(old: Record, new: Record) -> float | None:
     """Return new over old in neighbouring turns, as a trimmed mean, or None unless the two took turns."""
-    if not (old.evidence and new.evidence and (old.partner, new.partner) == (new.case.key, old.case.key)):
+    if not (old.partner and old.evidence and new.evidence):
         return None
-    ratios = [b / a for a, b in zip(old.evidence.turns, new.evidence.turns, strict=False) if a and b]
+    if old.partner != new.case.key or new.partner != old.case.key:
+        return None
+    ratios = []
+    for old_s, new_s in zip(old.evidence.turns, new.evidence.turns, strict=False):
+        if old_s and new_s:
+            ratios.append(new_s / old_s)
+    if not ratios:
+        return None
     trimmed = len(ratios) // 5
-    return statistics.geometric_mean(sorted(ratios)[trimmed : len(ratios) - trimmed]) if ratios else None
+    return statistics.geometric_mean(sorted(ratios)[trimmed : len(ratios) - trimmed])
 
 
 def idle_from_turns(record: Record, side: Records) -> float:
@@ -81,18 +80,49 @@ def idle_from_turns(record: Record, side: Records) -> float:
     Clocks run on while a side is stopped, so a sleep that doubles, like that of tf.data's autotuner, grows
     longer than it would alone. The workload may then wait seconds for it to end.
     """
-    usual = [r.evidence.idle_s for r in side if r.ok and r.evidence and not r.partner]
-    return (
-        max(0.0, record.evidence.idle_s - min(usual)) if usual and record.partner and record.evidence else 0.0
-    )
+    if not (record.partner and record.evidence):
+        return 0.0
+    usual = [other.evidence.idle_s for other in whole(side) if other.ok and other.evidence]
+    if not usual:
+        return 0.0
+    return max(0.0, record.evidence.idle_s - min(usual))
 
 
-def _fit(old: Records, new: Records) -> bool:
-    def peak(name: str) -> float:
-        return float(sum(max(getattr(r.result.metrics, name) or 0.0 for r in side) for side in (old, new)))
+def _caused_by_turns(old: Records, new: Records) -> list[Signature]:
+    suspects = in_turns(old)
+    if _fails_only_in_turns(new):
+        suspects += in_turns(new)
+    alone = whole([*old, *new])
+    caused = []
+    for record in suspects:
+        if record.ok:
+            continue
+        for signature in signatures(record):
+            if not any(failures.shows(other, signature) for other in alone):
+                caused.append(signature)
+    return caused
 
+
+def _fails_only_in_turns(new: Records) -> bool:
+    """Whether every round in turns failed, and whole rounds followed. One may be a real, rare failure."""
+    paired = in_turns(new)
+    if len(paired) < 2 or any(record.ok for record in paired):
+        return False
+    later = [record for record in new if record.repeat > paired[-1].repeat]
+    return len(later) >= MIN_ATTEMPTS
+
+
+def _both_fit(old: Records, new: Records) -> bool:
+    host_mib = 0.0
+    device_mib = 0.0
+    for side in (old, new):
+        host_mib += max(record.result.metrics.peak_host_mib or 0.0 for record in side)
+        device_mib += max(record.result.metrics.peak_device_mib or 0.0 for record in side)
+    if HEADROOM * host_mib > available_mib():
+        return False
     device = old[0].case.device
-    on_device = HEADROOM * peak("peak_device_mib") + 2 * CONTEXT_MIB <= (device.memory_mib or 0)
-    # Without growth, the first to start takes the whole card.
-    on_device &= all(side[0].variables.get(GROWTH) == "true" for side in (old, new))
-    return HEADROOM * peak("peak_host_mib") <= available_mib() and (on_device or not device.is_gpu)
+    if not device.is_gpu:
+        return True
+    if any(side[0].variables.get(GROWTH) != "true" for side in (old, new)):
+        return False  # without growth, the first to start takes the whole card
+    return HEADROOM * device_mib + 2 * CONTEXT_MIB <= (device.memory_mib or 0)

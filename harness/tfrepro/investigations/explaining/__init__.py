@@ -3,21 +3,28 @@
 from tfrepro.investigations.explaining import compiles, failure, layers, memory, speed
 from tfrepro.investigations.explaining.inspector import Inspector
 from tfrepro.investigations.search import Investigation
-from tfrepro.model import ChangedResult, Cost, Explanation, Kind, Outcome
+from tfrepro.investigations.undecided import Undecided
+from tfrepro.model import ChangedResult, Cost, Explanation, Failure, Kind, Outcome, Signature
 
 
 def explain(investigation: Investigation) -> Explanation:
-    tracker = investigation.follow(*investigation.jobs())
-    inspector, trouble = Inspector(investigation, investigation.witness(tracker)), tracker.trouble
-    if isinstance(trouble, ChangedResult):
-        return layers.first_difference(inspector, trouble)
-    if isinstance(trouble, Cost):
-        return (speed.slower if trouble.measure.unit == "s" else memory.larger)(inspector, trouble)
-    match trouble.signature.what:
-        case Outcome.OOM | Kind.OOM_DEVICE | Kind.OOM_HOST:
+    """Look at the trouble with the method that suits it. Raises Undecided for one that has no method."""
+    tracker = investigation.follow_start()
+    inspector = Inspector(investigation, tracker.witness)
+    trouble = tracker.trouble
+    match trouble:
+        case ChangedResult():
+            return layers.first_difference(inspector, trouble)
+        case Cost(is_about_time=True):
+            return speed.slower(inspector, trouble)
+        case Cost():
+            return memory.larger(inspector, trouble)
+        case Failure(signature=Signature(what=Outcome.OOM | Kind.OOM_DEVICE | Kind.OOM_HOST)):
             return memory.exhausted(inspector)
-        case Kind.MEMORY_GROWTH:
+        case Failure(signature=Signature(what=Kind.MEMORY_GROWTH)):
             return memory.leak(inspector)
-        case Kind.RECOMPILE | Kind.RETRACING:
+        case Failure(signature=Signature(what=Kind.RECOMPILE | Kind.RETRACING)):
             return compiles.repeated(inspector, trouble)
-    return failure.located(inspector, trouble)
+        case Failure():
+            return failure.located(inspector, trouble)
+    raise Undecided(f"tfrepro has no way to look into this: {trouble}")

@@ -10,9 +10,9 @@ import msgspec
 
 from tfrepro import store
 from tfrepro.investigations.search import Investigation
-from tfrepro.model import Culprit, Limits, Record, Suspect, Value
+from tfrepro.model import Culprit, Inspection, Limits, Record, Suspect, Value
 from tfrepro.supervisor import INSPECTION_FILE, LOG_FILE
-from tfrepro.trouble.trackers import varied
+from tfrepro.trouble.sampler import experiment_job
 
 
 @dataclass(frozen=True)
@@ -86,9 +86,8 @@ class Inspected:
     uses: tuple[Use, ...] = ()
     traces: tuple[Trace, ...] = ()
     functions: dict[str, Graph] = field(default_factory=dict)
-    nodes: dict[str, tuple[str, str]] = field(
-        default_factory=dict
-    )  # where each was made, and the user's line
+    # Where each node was made, and the user's line.
+    nodes: dict[str, tuple[str, str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -99,20 +98,19 @@ class Look:
     @property
     def problem(self) -> str:
         """Why it may have seen nothing."""
-        result = self.record.result
-        return self.seen.problem or (
-            "it saw nothing" if self.record.ok else f"{result.outcome}: {result.summary}"
-        )
+        if self.seen.problem:
+            return self.seen.problem
+        if self.record.ok:
+            return "it saw nothing"
+        return f"{self.record.result.outcome}: {self.record.result.summary}"
 
 
 class Inspector:
     def __init__(self, investigation: Investigation, witness: Record) -> None:
         assert investigation.store
-        self.witness, self.code, self.folder = (
-            witness,
-            investigation.code(witness),
-            investigation.store.folder,
-        )
+        self.witness = witness
+        self.code = investigation.code(witness)
+        self.folder = investigation.store.folder
         self._investigation = investigation
 
     def look(
@@ -126,25 +124,28 @@ class Inspector:
         limits: Limits | None = None,
         exchange: Path | None = None,
     ) -> Look:
-        """Its tag makes it a case of its own, so that no comparison takes it in.
+        """Make an inspection, and return what it saw. Its tag makes it a case of its own.
 
         `exchange` is a folder of tfrepro's in which it really writes, for a later look to read.
         """
-        job = self._investigation.jobs()[old]
+        new_job, old_job = self._investigation.jobs()
+        job = old_job if old else new_job
         assert job
-        job = varied(
-            job, tag, inspect=dict(options), variables=job.case.workload.variables | dict(variables or {})
-        )
+        if variables:
+            workload = replace(job.case.workload, variables=job.case.workload.variables | dict(variables))
+            job = replace(job, case=replace(job.case, workload=workload))
         if exchange:
             job = replace(job, access=replace(job.access, writable=(*job.access.writable, str(exchange))))
-        record = self._investigation.sampler.sample([replace(job, limits=limits or job.limits)], attempt)[0][
-            -1
-        ]
-        with contextlib.suppress(OSError, msgspec.DecodeError):
-            return Look(
-                record, msgspec.json.decode(self._file(record, INSPECTION_FILE).read_bytes(), type=Inspected)
-            )
-        return Look(record, Inspected())
+        if limits:
+            job = replace(job, limits=limits)
+        job = experiment_job(job, Inspection(tag, tuple(options.items())))
+        [records] = self._investigation.sampler.sample([job], attempt)
+        record = records[-1]
+        try:
+            seen = msgspec.json.decode(self._file(record, INSPECTION_FILE).read_bytes(), type=Inspected)
+        except (OSError, msgspec.DecodeError):
+            seen = Inspected()
+        return Look(record, seen)
 
     def log(self, record: Record) -> str:
         with contextlib.suppress(OSError):

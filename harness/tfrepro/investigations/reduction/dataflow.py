@@ -8,8 +8,8 @@ import collections
 import functools
 from collections.abc import Iterable, Iterator
 
-from tfrepro.investigations.reduction import syntax
-from tfrepro.investigations.reduction.syntax import Function, Loop, Trees
+from tfrepro.catalog import syntax
+from tfrepro.catalog.syntax import Function, Loop, Trees
 
 # The function that a name is local to, if any, and the name. All attributes of one name are one variable,
 # whose name starts with a dot.

@@ -14,9 +14,9 @@ from enum import Enum
 
 from pyflakes import checker, messages
 
-from tfrepro.investigations.reduction import syntax
+from tfrepro.catalog import syntax
+from tfrepro.catalog.syntax import Function, Loop, Trees
 from tfrepro.investigations.reduction.dataflow import DataFlow
-from tfrepro.investigations.reduction.syntax import Function, Loop, Trees
 
 
 class Hazard(Enum):

@@ -7,8 +7,8 @@ import ast
 import collections
 from collections.abc import Collection, Sequence
 
-from tfrepro.investigations.reduction import syntax
-from tfrepro.investigations.reduction.syntax import Function
+from tfrepro.catalog import syntax
+from tfrepro.catalog.syntax import Function
 
 MAX_VALUE_LENGTH = 32  # the characters of a variable's value
 MAX_LINE_LENGTH = 80  # and of the statement that it goes into

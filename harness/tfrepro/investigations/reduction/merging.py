@@ -7,9 +7,9 @@ import ast
 from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 
+from tfrepro.catalog import syntax
 from tfrepro.catalog.imports import is_main_guard
-from tfrepro.investigations.reduction import syntax
-from tfrepro.investigations.reduction.syntax import Import, Trees
+from tfrepro.catalog.syntax import Import, Trees
 
 _SCRIPT = "__main__"
 # What a global name belongs to: the module that binds it, or the module and name that it is imported from.

@@ -9,9 +9,9 @@ from typing import Any
 
 from pysource_minimize._minimize_structure import MinimizeStructure
 
-from tfrepro.investigations.reduction import syntax
+from tfrepro.catalog import syntax
+from tfrepro.catalog.syntax import Definition
 from tfrepro.investigations.reduction.draft import Best
-from tfrepro.investigations.reduction.syntax import Definition
 
 # No part of one of these is a value of the same sort as the whole.
 _UNLIKE_THEIR_PARTS = ast.Attribute | ast.Lambda | ast.Compare | ast.Slice | ast.Tuple | ast.Dict

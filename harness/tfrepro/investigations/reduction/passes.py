@@ -4,10 +4,11 @@ import ast
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tfrepro.investigations.reduction import inlining, merging, minimizer, syntax
+from tfrepro.catalog import syntax
+from tfrepro.catalog.syntax import Function, Trees
+from tfrepro.investigations.reduction import inlining, merging, minimizer
 from tfrepro.investigations.reduction.draft import Best
 from tfrepro.investigations.reduction.guards import SEEDING
-from tfrepro.investigations.reduction.syntax import Function, Trees
 
 # The numbers that these keywords and calls are given are no sizes, or are the very wait.
 _FIXED_KEYWORDS = ("axis", "seed", "verbose", "random_state", "timeout", "perm", "maxlen", "maxsize")

@@ -10,31 +10,35 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tfrepro import store, temporary
+from tfrepro.diagnosis import OwnCode
+from tfrepro.investigations.budget import Budget
 from tfrepro.investigations.reduction import passes
 from tfrepro.investigations.reduction.draft import Draft, first_draft
 from tfrepro.investigations.reduction.guards import Guard
 from tfrepro.investigations.reduction.migration import migrate_notes
-from tfrepro.investigations.reduction.oracles import Oracle, oracle_for
+from tfrepro.investigations.reduction.oracle import Oracle
 from tfrepro.investigations.reduction.watching import Watched
-from tfrepro.investigations.search import Budget, Investigation, OutOfTime
+from tfrepro.investigations.search import Investigation
+from tfrepro.investigations.tracker import Tracker
+from tfrepro.investigations.undecided import OutOfTime, Undecided
 from tfrepro.model import (
     SMALLEST,
     CannotRunError,
-    Failure,
     Record,
     Reduced,
-    Status,
+    Shows,
     Trial,
     UsageError,
     file_digest,
 )
 from tfrepro.runner import Job, Listener, Runner
-from tfrepro.trouble import failures
+from tfrepro.trouble.owners import owner_of
 from tfrepro.trouble.sampler import Sampler
-from tfrepro.trouble.trackers import Tracker, Undecided
 
 QUIET_S = 20.0  # after which it says that it is still at work
 MOST_DRAFTS = 64  # that are kept to fall back on
+COARSE_PASSES = (passes.modules, passes.unused, passes.statements, passes.variables, passes.functions)
+FINE_PASSES = (passes.arguments, passes.numbers, passes.chains, passes.expressions)
 
 
 @dataclass
@@ -65,21 +69,29 @@ class Reducer(contextlib.AbstractContextManager["Reducer"]):
 
     def __init__(self, investigation: Investigation, tracker: Tracker, budget: Budget) -> None:
         assert investigation.store
-        self._investigation, self._tracker, self._budget = investigation, tracker, budget
-        self._store, original = investigation.store, investigation.witness(tracker)
-        code, evidence = investigation.code(original), original.evidence
+        self._investigation = investigation
+        self._tracker = tracker
+        self._budget = budget
+        self._store = investigation.store
+        witness = tracker.witness
+        code = investigation.code(witness)
         self._original_lines = code.lines
+
         first = first_draft(code, Path(tracker.start.directory))
-        start = f"{tracker.start.case.key} {first.key} {getattr(tracker.trouble, 'signature', '')}"
+        # A difference from the old side is worded with its figures, which a resumed search may sharpen.
+        trouble = "" if tracker.trouble.needs_old_side else str(tracker.trouble)
+        start = f"{witness.case.key} {first.key} {trouble}"
         self.state = _load_state(self._store.folder, _State(start, [first]))
         self._require_own_files()
+
         self._stack = contextlib.ExitStack()
-        self._trials = self._stack.enter_context(store.Store(self._stack.enter_context(temporary.folder())))
-        runner = Runner(self._trials, _Notices(investigation.listener), warm_caches=not original.cold_caches)
-        self._runner = self._stack.enter_context(contextlib.closing(runner))
-        stuck = code.innermost(evidence.threads[0].frames) if evidence and evidence.threads else None
-        self.oracle: Oracle = oracle_for(
-            tracker.trouble, Sampler(self._attempt), self._jobs, original, stuck.code if stuck else ""
+        scratch = self._stack.enter_context(temporary.folder())
+        self._trials = self._stack.enter_context(store.Store(scratch))
+        notices = _Notices(investigation.listener)
+        self._runner = Runner(self._trials, notices, warm_caches=not witness.cold_caches)
+        self._stack.callback(self._runner.close)
+        self.oracle = Oracle(
+            Sampler(self._attempt), self._jobs, tracker.trouble, witness, _stuck_at(witness, code)
         )
         self._guard: Guard | None = None
         self._said_at = time.monotonic()
@@ -93,24 +105,26 @@ class Reducer(contextlib.AbstractContextManager["Reducer"]):
 
     def small(self, draft: Draft | None = None) -> Investigation:
         """Return a search of a draft, by default the smallest."""
-        draft, investigation = draft or self.draft, self._investigation
-        return investigation.derived(
-            draft.workload(investigation.entry.workload), f"smallest {draft.key[:6]}"
-        )
+        draft = draft or self.draft
+        workload = draft.workload(self._investigation.entry.workload)
+        return self._investigation.derived(workload, f"smallest {draft.key[:6]}")
 
     def run(self) -> Reduced:
-        state, late = self.state, False
+        state = self.state
+        late = False
         try:
             while True:
                 try:
                     self._reduce()
                 except OutOfTime:
                     late = True
-                forked, smallest = self.oracle.forks, self.draft
+                smallest = self.draft
                 record = self._confirmed()
-                if late or self.draft is smallest or not forked:
+                if late or self.draft is smallest or not self.oracle.forks:
                     break
-                state.forks = state.finished = False
+                # Forks have accepted what fails in a fresh process, so go on without them.
+                state.forks = False
+                state.finished = False
         except KeyboardInterrupt:
             if len(state.drafts) > 1:
                 where = self._store.folder / SMALLEST
@@ -141,40 +155,37 @@ class Reducer(contextlib.AbstractContextManager["Reducer"]):
         state.trials += 1
         while not self.oracle.learn(self.draft, forks=state.forks):
             if len(state.drafts) == 1:
-                result = self.oracle.last.result
-                raise Undecided(
-                    f"it cannot be reduced: {result.summary}"
-                    if result.obstructed
-                    else "rewritten as a plain script, it does not always show the same trouble in one place "
-                    f"(its last attempt: {': '.join(filter(None, [result.outcome, result.summary]))})"
-                )
+                raise Undecided(_why_not_reducible(self.oracle.last_trial))
             del state.drafts[(len(state.drafts) + 1) // 2 :]
         self._guard = None
 
     def offer(self, candidate: Draft, *, same_work: bool = False, resized: bool = False) -> bool:
+        """Try a draft, and return whether it has become the smallest. `same_work` spares it the guards."""
         state = self.state
         self._budget.check()
         if candidate == self.draft or candidate.key in state.rejected or not _compiles(candidate):
             return False
-        if not same_work:
-            oracle = self.oracle
-            self._guard = self._guard or Guard(
-                self.draft.trees(), oracle.waits, oracle.verdict, oracle.missing
-            )
-            if not self._guard.allows(candidate.trees()):
-                return False
+        if not same_work and not self._guard_allows(candidate):
+            return False
         state.trials += 1
         if not self.oracle.shows(candidate, resized=resized):
             state.rejected.add(candidate.key)
             self._report(self.draft.lines)
             return False
-        before, self._guard = self.draft.lines, None
+        before = self.draft.lines
+        self._guard = None
         state.drafts.append(candidate)
         if len(state.drafts) > MOST_DRAFTS:
             del state.drafts[1 : MOST_DRAFTS // 2 : 2]
         self._write()
         self._report(before)
         return True
+
+    def _guard_allows(self, candidate: Draft) -> bool:
+        if self._guard is None:
+            oracle = self.oracle
+            self._guard = Guard(self.draft.trees(), oracle.hazard, oracle.failing_check, oracle.missing)
+        return self._guard.allows(candidate.trees())
 
     def _reduce(self) -> None:
         state = self.state
@@ -184,20 +195,22 @@ class Reducer(contextlib.AbstractContextManager["Reducer"]):
         if not state.prepared:
             self._prune()
             state.prepared = True
-        # The coarse passes come first and are repeated, since each trial of theirs can gain the most.
-        coarse = (passes.modules, passes.unused, passes.statements, passes.variables, passes.functions)
-        fine = (passes.arguments, passes.numbers, passes.chains, passes.expressions)
-        while True:
-            start = self.draft
-            for group in (coarse, fine):
-                before = None
-                while before is None or (group is coarse and self.draft.lines < before):
-                    before = self.draft.lines
-                    for each in group:
-                        each(self)
-            if self.draft is start:
-                break
+        before = None
+        while self.draft is not before:
+            before = self.draft
+            self._cut_coarsely()
+            for fine_pass in FINE_PASSES:
+                fine_pass(self)
         state.finished = True
+
+    def _cut_coarsely(self) -> None:
+        """Repeat the coarse passes while they remove lines, since each trial of theirs can gain the most."""
+        while True:
+            lines = self.draft.lines
+            for coarse_pass in COARSE_PASSES:
+                coarse_pass(self)
+            if self.draft.lines >= lines:
+                return
 
     def _prune(self) -> None:
         with self._runner.workspaces.shared_folder() as folder:
@@ -206,18 +219,21 @@ class Reducer(contextlib.AbstractContextManager["Reducer"]):
             self.state.trials += 1
             if self.oracle.ends_alike(watched.probed()) and log.exists():
                 for values in (True, False):
-                    if self.offer(watched.pruned(self.oracle.waits, values=values), same_work=True):
+                    if self.offer(watched.pruned(self.oracle.hazard, values=values), same_work=True):
                         break
 
     def _confirmed(self) -> Record:
         """Go back, in ever longer strides, to a draft that holds in fresh processes. Returns its attempt."""
-        drafts, stride = self.state.drafts, 1
+        drafts = self.state.drafts
+        stride = 1
         while True:
             self._say(f"Confirming {SMALLEST} at {self.draft.lines} lines")
-            trial, record = self._confirm(self.draft)
+            job, old = self._jobs(self.draft)
+            trial = self._tracker.trial(job, confirm=True, old=old, altered=self.oracle.altered(self.draft))
             self._investigation.trials[f"{self.draft.lines} lines, {self.draft.key[:6]}"] = trial
-            if record:
-                return record
+            if isinstance(trial, Shows):
+                trouble = self._tracker.trouble
+                return owner_of(trouble).witness(trouble, trial.records) or trial.records[0]
             if len(drafts) == 1:
                 self._write(nothing=True)
                 raise Undecided(f"no draft had the trouble in a fresh process: {trial}")
@@ -225,19 +241,6 @@ class Reducer(contextlib.AbstractContextManager["Reducer"]):
             self.state.unconfirmed += 1
             del drafts[max(1, len(drafts) - stride) :]
             stride *= 2
-
-    def _confirm(self, draft: Draft) -> tuple[Trial, Record | None]:
-        (job, old), tracker = self.small(draft).jobs(), self._tracker
-        trial, trouble = tracker.trial(job, confirm=True, old=old), tracker.trouble
-        if trial.status is not Status.SHOWS:
-            return trial, None
-        if not isinstance(trouble, Failure):
-            return trial, trial.records[0]
-        if old and (before := tracker.trial(old, confirm=True)).status is not Status.CLEAR:
-            return Trial(Status.OTHER, trial.records, instead=before.records[-1]), None
-        shown = [record for record in trial.records if failures.shows(record, trouble.signature)]
-        record = next((record for record in shown if self.oracle.is_same(draft, record)), None)
-        return trial if record else Trial(Status.OTHER, trial.records, instead=shown[0]), record
 
     def _jobs(self, draft: Draft) -> tuple[Job, Job | None]:
         return self.small(draft).jobs()
@@ -260,7 +263,8 @@ class Reducer(contextlib.AbstractContextManager["Reducer"]):
     def _write(self, *, nothing: bool = False) -> None:
         """Save the state, and write the smallest draft without its secrets."""
         self._require_own_files()
-        scrubber, folder = self._store.scrubber(), self._store.folder
+        scrubber = self._store.scrubber()
+        folder = self._store.folder
         files = {}
         for name, text in ({} if nothing else self.draft.beside()).items():
             files[name] = scrubber.source(text).encode()
@@ -277,7 +281,8 @@ class Reducer(contextlib.AbstractContextManager["Reducer"]):
                 store.replace_file(folder / name, data)
 
     def _report(self, before: int) -> None:
-        lines, trials = self.draft.lines, self.state.trials
+        lines = self.draft.lines
+        trials = self.state.trials
         if lines < before:
             self.state.path.append((trials, lines))
         if lines < before or time.monotonic() - self._said_at > QUIET_S:
@@ -289,8 +294,27 @@ class Reducer(contextlib.AbstractContextManager["Reducer"]):
 
 
 def reduce(investigation: Investigation, budget: Budget) -> Reduced:
-    with Reducer(investigation, investigation.follow(*investigation.jobs()), budget) as reducer:
+    with Reducer(investigation, investigation.follow_start(), budget) as reducer:
         return reducer.run()
+
+
+def _stuck_at(record: Record, code: OwnCode) -> str:
+    """Return the user's line at which an attempt's first thread was found, if it has stacks."""
+    if not (record.evidence and record.evidence.threads):
+        return ""
+    place = code.innermost(record.evidence.threads[0].frames)
+    return place.code if place else ""
+
+
+def _why_not_reducible(trial: Trial | None) -> str:
+    assert trial
+    last = trial.records[-1].result
+    if last.obstructed:
+        return f"it cannot be reduced: {last.summary}"
+    return (
+        "rewritten as a plain script, it does not always show the same trouble in one place "
+        f"(last seen: {trial})"
+    )
 
 
 def _load_state(folder: Path, fresh: _State) -> _State:

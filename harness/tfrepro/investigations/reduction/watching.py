@@ -10,10 +10,11 @@ import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
-from tfrepro.investigations.reduction import guards, syntax
+from tfrepro.catalog import syntax
+from tfrepro.catalog.syntax import Function, Trees
+from tfrepro.investigations.reduction import guards
 from tfrepro.investigations.reduction.draft import Draft
 from tfrepro.investigations.reduction.guards import Hazard
-from tfrepro.investigations.reduction.syntax import Function, Trees
 from tfrepro.model import is_withheld
 
 # A tracer would miss what AutoGraph has rewritten. It leaves subscripts alone, so the probes are those:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfrepro.model import WORSE, CaseComparison, Change, Comparison, Measure, Output, Record
+from tfrepro.model import WORSE, CaseComparison, Change, Comparison, Measure, Output, Record, is_ordinary
 from tfrepro.reports import comparison as wording
 from tfrepro.reports import coverage, troubles
 from tfrepro.reports.html import charts
@@ -37,11 +37,11 @@ class Overlay:
 
 
 class _Side:
-    """A side's attempts by their workloads, without the reseeded ones."""
+    """A side's ordinary attempts, by their workloads."""
 
     def __init__(self, stored: StoredSide) -> None:
         self.folder = stored.folder
-        self.records = [record for record in stored.records if record.case.workload.reseeded is None]
+        self.records = [record for record in stored.records if is_ordinary(record.case.workload)]
         self._by_workload: dict[str, list[Record]] = {}
         for record in self.records:
             self._by_workload.setdefault(record.case.workload.label, []).append(record)

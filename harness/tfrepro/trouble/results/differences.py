@@ -238,7 +238,8 @@ def _shift(grid: Grid, part: Part, pairing: Pairing) -> Difference | None:
     if pairing is Pairing.DRAWS and len(a) == len(b):  # a sign test, for an effect whose size varies by seed
         for pairs in (zip(a, b, strict=True), zip(map(abs, a), map(abs, b), strict=True)):
             signs = {0 if grid.close(x, y, column) else (y > x) - (y < x) for x, y in pairs}
-            chances += [2.0 ** (1 - len(a))] * (signs in ({1}, {-1}))
+            if signs in ({1}, {-1}):
+                chances.append(2.0 ** (1 - len(a)))
     # One side may be so much wilder that it swamps the pooled spread.
     gap, calm = max(min(b) - max(a), min(a) - max(b)), min((a, b), key=statistics.stdev)
     if gap > 3 * SPREADS * max(statistics.stdev(calm), abs(_mean(calm)) / 100) and len(set(calm)) > 1:

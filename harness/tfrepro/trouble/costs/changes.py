@@ -1,0 +1,171 @@
+"""What became of each figure of time and memory between two sides."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tfrepro.model import MIN_ATTEMPTS, Change, Cost, Measure, Ratio, Record, Shift
+from tfrepro.trouble import work
+from tfrepro.trouble.attempts import Records
+from tfrepro.trouble.costs import ratios
+from tfrepro.trouble.protocol import Observation
+from tfrepro.trouble.rule import Rule
+
+# A figure that may have risen this much is worth these many rounds, even beside another trouble.
+LARGE_RATIO = 1.5
+LARGE_RATIO_ROUNDS = 12
+NOTABLE_IMPORT_MIB = 32.0
+
+_CHANGES = {
+    Shift.SLOWER: Change.REGRESSED,
+    Shift.FASTER: Change.FIXED,
+    Shift.SAME: Change.UNCHANGED,
+    Shift.UNDECIDED: Change.INCONCLUSIVE,
+}
+
+
+def observe(old: Records, new: Records, rule: Rule) -> list[Observation]:
+    """Compare each figure. Every attempt has ended well."""
+    judged = [measure for measure in Measure if rule.criteria.judges(measure) and not rule.across_devices]
+    obstacle = _why_incomparable([*old, *new])
+    if judged and obstacle:
+        return [Observation(Change.NOT_COMPARED, f"speed and memory were not compared: {obstacle}")]
+    observations = []
+    for measure in _comparable_measures(old, new):
+        ratio = ratios.ratio(old, new, measure, rule)
+        if measure in judged:
+            observation = _judge(ratio, old, new, rule) if ratio else _why_no_ratio(measure, old, new)
+            if observation:
+                observations.append(observation)
+        elif ratio:
+            observations.append(Observation(Change.UNCHANGED, ratio=replace(ratio, shift=Shift.NOT_JUDGED)))
+    return observations
+
+
+def notes(old: Records, new: Records, found: Sequence[Ratio], rule: Rule) -> list[str]:
+    """Return what grew and does not count."""
+    said = []
+    old_imports = _import_sizes(old)
+    new_imports = _import_sizes(new)
+    if old_imports and new_imports:
+        more = statistics.median(new_imports) - statistics.median(old_imports)
+        if more >= NOTABLE_IMPORT_MIB:
+            said.append(
+                f"importing TensorFlow and Keras takes {more:.0f} MiB more in new, which is not judged"
+            )
+    for ratio in found:
+        clearly_above = ratio.low is not None and ratio.low > 1 + rule.threshold_for(ratio.measure)
+        if ratio.shift is Shift.SAME and clearly_above:
+            said.append(f"{ratio.measure.words} went from {ratio.amounts}, which is too little to count")
+    return said
+
+
+def advice(found: Sequence[Ratio], rule: Rule) -> str:
+    """Return the one option that would settle every undecided figure, or "" if there is none."""
+    undecided = [ratio for ratio in found if ratio.shift is Shift.UNDECIDED]
+    if len({ratio.measure.is_memory for ratio in undecided}) != 1:
+        return ""
+    highest = 0.0
+    for ratio in undecided:
+        if ratio.high is None or ratio.estimate > 1 + rule.threshold_for(ratio.measure):
+            return ""  # a wider threshold would only hide what is likely a real rise
+        highest = max(highest, ratio.high)
+    percent = 5 * math.ceil(100 * (highest - 1) / 5 + 1e-9)
+    if undecided[0].measure.is_memory:
+        return f"--memory-threshold {percent}% would pass it, if you can accept a rise of that much in memory"
+    return f"--threshold {percent}% would pass it, if you can accept a rise of that much in time"
+
+
+def _comparable_measures(old: Records, new: Records) -> list[Measure]:
+    measures = list(Measure)
+    if not work.same_loop(old, new):
+        measures.remove(Measure.STEP)
+        measures.remove(Measure.FIRST_STEP)
+    if not work.equally_long(old, new):
+        measures.remove(Measure.SCRIPT)
+    return measures
+
+
+def _judge(ratio: Ratio, old: Records, new: Records, rule: Rule) -> Observation:
+    measure = ratio.measure
+    threshold = rule.threshold_for(measure)
+    change = _CHANGES[ratio.shift]
+    reason = _reason(ratio, threshold)
+    if min(len(old), len(new)) < MIN_ATTEMPTS:
+        reason = ""  # the case as a whole says that its attempts are too few
+    doubt = work.doubt_about_gain(old, new) if change is Change.FIXED else ""
+    if doubt:
+        change = Change.NOT_COMPARED
+        reason = f"{reason}, but {doubt}"
+    undecided = ratio.shift is Shift.UNDECIDED
+    large = ratio.estimate >= LARGE_RATIO and ratio.new - ratio.old > ratios.FLOORS[measure]
+    return Observation(
+        change,
+        reason,
+        measure.words,
+        Cost(ratio, threshold, old[0].case.environment.label),
+        ratio=ratio,
+        open=undecided,
+        pressing=undecided and large and len(old) < LARGE_RATIO_ROUNDS,
+        # A trouble stops the sampling, which leaves wide intervals around figures that have not moved.
+        quiet=undecided and ratio.estimate <= 1 + rule.threshold,
+    )
+
+
+def _why_no_ratio(measure: Measure, old: Records, new: Records) -> Observation | None:
+    in_old = bool(ratios.figures(old, measure))
+    in_new = bool(ratios.figures(new, measure))
+    if in_old and in_new:
+        reason = f"no round measured {measure.words} on both sides"
+        return Observation(Change.INCONCLUSIVE, reason, measure.words, open=True)
+    if in_old or in_new:
+        side = "old" if in_old else "new"
+        return Observation(Change.NOT_COMPARED, f"{measure.words} was measured only in {side}", measure.words)
+    return None
+
+
+def _reason(ratio: Ratio, threshold: float) -> str:
+    words = ratio.measure.words
+    figures = f"{ratio}, from {ratio.amounts}"
+    if ratio.shift is Shift.SAME:
+        return ""
+    if ratio.shift is Shift.SLOWER:
+        return f"{words} rose: {figures}"
+    if ratio.shift is Shift.FASTER:
+        return f"{words} fell: {figures}"
+    if ratio.high is None:
+        return f"too few samples of {words}: {figures}"
+    if ratio.estimate > 1:
+        return f"{words} may have risen: {figures}"
+    if ratio.high >= 1 + threshold:
+        return f"a rise in {words} is not ruled out: {figures}"
+    return f"{words} may have fallen: {figures}"
+
+
+def _why_incomparable(records: Records) -> str:
+    machines = list(dict.fromkeys(_hardware(record) for record in records))
+    if len(machines) > 1:
+        return f"the hardware differs ({' against '.join(machines)})"
+    if len({record.cold_caches for record in records}) > 1:
+        return "some attempts had warm caches (--warm-caches) and others cold ones"
+    if any(record.neighbours and not record.case.device.is_gpu for record in records):
+        return "CPU attempts ran side by side (--jobs)"
+    return ""
+
+
+def _hardware(record: Record) -> str:
+    host = record.host
+    device = record.case.device
+    cores = "1 core" if host.cores == 1 else f"{host.cores} cores"
+    processor = f"{host.cpu}, {host.machine}, {cores}"
+    if not device.is_gpu:
+        return processor
+    if not device.memory_mib:
+        return f"{device.name} on {processor}"
+    # Whole GiB, since a driver reserves some memory, and how much varies with its version.
+    return f"{device.name} with {device.memory_mib / 1024:.0f} GiB on {processor}"
+
+
+def _import_sizes(side: Records) -> list[float]:
+    return [record.evidence.import_mib for record in side if record.evidence and record.evidence.import_mib]

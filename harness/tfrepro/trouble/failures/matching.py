@@ -1,0 +1,95 @@
+"""Which failures attempts have, by their signatures, and when two are the same."""
+
+import re
+from dataclasses import replace
+
+from tfrepro.diagnosis import NAMELESS, signatures
+from tfrepro.model import Failure, Kind, Outcome, Record, Signature, SourceKind, Status, Workload
+from tfrepro.trouble.attempts import Records
+
+
+def same(a: Signature, b: Signature, workload: Workload) -> bool:
+    """Whether two signatures of a workload are one failure."""
+    if not _same_kind(a, b) or a.reported != b.reported or _conflict(a.op, b.op):
+        return False
+    if workload.kind is SourceKind.REDUCED:
+        a = _without_statement(a)
+        b = _without_statement(b)
+    # A symptom that names its message, or this very finding, outlasts a change in the wording around it.
+    symptom = workload.symptom
+    if a.reported and symptom and (symptom.match or a.what in symptom.findings):
+        return True
+    return a.message == b.message and not _conflict(a.context, b.context)
+
+
+def shows(record: Record, wanted: Signature) -> bool:
+    return any(same(found, wanted, record.case.workload) for found in signatures(record))
+
+
+def read(record: Record, wanted: Signature) -> Status:
+    """Return what one attempt says. It is clear only if it ended well, and could have shown the failure."""
+    if shows(record, wanted):
+        return Status.SHOWS
+    if record.skipped:
+        return Status.UNKNOWN
+    if not record.ok or any(_same_kind(found, wanted) for found in signatures(record)):
+        return Status.OTHER
+    if wanted.what in record.result.unmeasured:
+        return Status.UNKNOWN
+    return Status.CLEAR
+
+
+def count(records: Records, wanted: Signature) -> Failure:
+    """Return the failure with its rate in these attempts."""
+    statuses = [read(record, wanted) for record in records]
+    shown = statuses.count(Status.SHOWS)
+    return Failure(wanted, shown, shown + statuses.count(Status.CLEAR))
+
+
+def found_in(records: Records, unlike: Records = ()) -> list[Failure]:
+    """Return the failures of these attempts that none of `unlike` has, the foremost first."""
+    found: list[Failure] = []
+    for record in records:
+        for signature in signatures(record):
+            if any(same(failure.signature, signature, record.case.workload) for failure in found):
+                continue
+            if not any(shows(other, signature) for other in unlike):
+                found.append(count(records, signature))
+    return sorted(found, key=_rank)
+
+
+def is_ending(signature: Signature) -> bool:
+    """Whether it is a way to end, rather than a defect that an attempt can have however it ends."""
+    return signature.what in tuple(Outcome)
+
+
+def unmeasured(records: Records) -> list[Kind]:
+    """Return the kinds of finding that none of these attempts could have seen."""
+    kinds = []
+    for kind in records[0].result.unmeasured:
+        if all(kind in record.result.unmeasured for record in records):
+            kinds.append(kind)
+    return kinds
+
+
+def _rank(failure: Failure) -> tuple[bool, bool, int]:
+    """Sort the reported symptom first, then a bad ending before a defect, then the commonest."""
+    return not failure.signature.reported, not is_ending(failure.signature), -failure.shown
+
+
+def _same_kind(a: Signature, b: Signature) -> bool:
+    return a.what == b.what and a.name == b.name
+
+
+def _conflict(a: str, b: str) -> bool:
+    """Whether a detail is known of both, and differs."""
+    return bool(a and b) and a != b
+
+
+def _without_statement(signature: Signature) -> Signature:
+    """Drop the failing statement, which a reduction respells. `likeness` checks the place instead."""
+    if re.match(r"(assert|raise)\b", signature.message):
+        signature = replace(signature, message="")
+    if signature.name in NAMELESS:
+        signature = replace(signature, context="")
+    return signature

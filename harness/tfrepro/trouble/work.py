@@ -1,0 +1,110 @@
+"""Did two sides that both ended well do the same work? A gain in time or memory counts only if they did."""
+
+from tfrepro.model import THRESHOLD, Reseed, Series
+from tfrepro.trouble import turns
+from tfrepro.trouble.attempts import CaseAttempts, Records, ended_well
+
+
+def differences(old: CaseAttempts, new: CaseAttempts, threshold: float) -> list[str]:
+    """Return the signs that the work differs, whatever the figures say."""
+    finished_old = ended_well(old.repeats)
+    finished_new = ended_well(new.repeats)
+    signs = []
+    if steps_are_comparable(finished_old, finished_new):
+        other_steps = _other_steps(old, new, threshold)
+        if other_steps:
+            signs.append(other_steps)
+    if _tracebacks(finished_new) == len(finished_new) and _tracebacks(finished_old) == 0:
+        signs.append("only new's log ends with a traceback, although it exits with 0")
+    return signs
+
+
+def equally_long(old: Records, new: Records) -> bool:
+    """Whether the attempts made about equally many steps, without which their whole times say nothing."""
+    if not steps_are_comparable(old, new):
+        return True
+    steps = _steps(old) + _steps(new)
+    return max(steps) <= min(steps) * (1 + THRESHOLD)
+
+
+def doubt_about_gain(old: Records, new: Records) -> str:
+    """Return why new may have gained by doing less, or "" if nothing suggests it."""
+    old_steps = _steps(old)
+    new_steps = _steps(new)
+    if all(old_steps + new_steps) and steps_are_comparable(old, new):
+        if max(new_steps) < min(old_steps):
+            return f"new made {max(new_steps)} steps and old {min(old_steps)}"
+        return ""
+    old_words = _printed(old)
+    new_words = _printed(new)
+    if old_words and new_words and old_words.isdisjoint(new_words):
+        return "new printed other words, and no steps show that it did the same work"
+    return ""
+
+
+def same_loop(old: Records, new: Records) -> bool:
+    return len(_loops([*old, *new])) <= 1 and steps_are_comparable(old, new)
+
+
+def steps_are_comparable(old: Records, new: Records) -> bool:
+    """Whether every attempt's loop was looked for, or else none's."""
+    series = [record.evidence.series for record in (*old, *new) if record.evidence]
+    return series.count(None) in (0, len(series))
+
+
+def _other_steps(old: CaseAttempts, new: CaseAttempts, threshold: float) -> str:
+    """Return how the sides' steps differ in number or in kind, or "" if they do not."""
+    finished_old = ended_well(old.repeats)
+    finished_new = ended_well(new.repeats)
+    old_steps = _steps(finished_old)
+    new_steps = _steps(finished_new)
+    if _far_apart(
+        old_steps + _steps_with_other_seeds(old), new_steps + _steps_with_other_seeds(new), threshold
+    ):
+        return f"old made {max(old_steps)} steps and new {max(new_steps)}, so the work differs"
+    if any(old_steps + new_steps) and not all(old_steps + new_steps):
+        return "some attempts made no step at all, so the work differs"
+    loops = _loops([*finished_old, *finished_new])
+    if len(loops) > 1:
+        return f"the steps are not of one kind, so the work differs: {' and '.join(loops)}"
+    return ""
+
+
+def _loops(records: Records) -> list[str]:
+    """Return each kind of step that these attempts made, in words."""
+    loops = []
+    for record in records:
+        if record.evidence and record.evidence.series:
+            loops.append(str(Series.of(record.evidence.series)))
+    return list(dict.fromkeys(loops))
+
+
+def _steps(side: Records) -> list[int]:
+    """Return each attempt's steps. A loop that runs for a set time makes fewer while it takes turns."""
+    records = turns.whole(side) or side
+    return [record.result.metrics.steps or 0 for record in records]
+
+
+def _steps_with_other_seeds(side: CaseAttempts) -> list[int]:
+    steps = []
+    for experiment, records in side.experiments.items():
+        if isinstance(experiment, Reseed):
+            steps += _steps(ended_well(records))
+    return steps
+
+
+def _far_apart(old: list[int], new: list[int], threshold: float) -> bool:
+    """Whether the gap is twice the calmer side's range, since early stopping leaves the count to chance."""
+    fewer, more = sorted((old, new), key=min)
+    calmer_range = min(max(side) / max(1, min(side)) for side in (old, new))
+    return min(more) > max(fewer) * max(1 + threshold, calmer_range**2)
+
+
+def _printed(side: Records) -> set[str]:
+    return {record.evidence.printed for record in side if record.evidence and record.evidence.printed}
+
+
+def _tracebacks(side: Records) -> int:
+    """Count the attempts whose log ends with a traceback."""
+    tails = [record.evidence.log_tail for record in side if record.evidence]
+    return len([tail for tail in tails if "Traceback (most recent call last)" in tail])
