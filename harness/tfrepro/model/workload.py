@@ -4,10 +4,11 @@ import datetime
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
-from tfrepro.model.redaction import argument_fingerprints, redact_arguments, without_secrets
+from tfrepro.model.redaction import argument_fingerprints, is_withheld, redact_arguments, without_secrets
 from tfrepro.model.secrets import REDACTED, fingerprint, redact_logins
 from tfrepro.model.words import Backend, Kind, Outcome, Phase, Size, SourceKind
 
@@ -30,8 +31,12 @@ class Symptom:
     def needs(self) -> str:
         """The platform, in words."""
         names = {Backend.CPU: "a CPU", Backend.CUDA: "CUDA", Backend.ROCM: "ROCm"}
-        backends = " or ".join(names[backend] for backend in self.backends)
-        return " on ".join(filter(None, [backends, " or ".join(self.systems)])) or "any device"
+        parts = []
+        if self.backends:
+            parts.append(" or ".join(names[backend] for backend in self.backends))
+        if self.systems:
+            parts.append(" or ".join(self.systems))
+        return " on ".join(parts) if parts else "any device"
 
 
 @dataclass(frozen=True)
@@ -107,78 +112,140 @@ class Script:
 
 
 @dataclass(frozen=True)
-class Workload:
-    """A script's source with its resolved parameters, arguments, variables and memory cap."""
+class WorkloadSource:
+    """The code that a workload runs, with digests that tell one version of it from another."""
 
     name: str
     path: str
     sha256: str
     dependencies: tuple[str, ...] = ()
+    _: KW_ONLY
+    kind: SourceKind = SourceKind.SCRIPT  # a repro's too
+    target: str = ""  # the module, the command, or the test's name within its file
+    root: str = ""  # the folder of its project
+    modules: str = ""  # a digest of the modules that it imports from its own folder, if any
+    module_paths: tuple[str, ...] = ()  # relative to that folder
+    code: str = ""  # a digest of the project's packages; a script has `modules` instead
+    data: str = ""  # a digest of a saved model and its inputs
+    # A reduced script and its modules, by their paths from the root. They lie in no folder of the user's.
+    texts: dict[str, str] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkloadSettings:
+    """What the code is given when it runs."""
+
     variant: str | None = None
     size: Size | None = None
     params: dict[str, Value] = field(default_factory=dict)
     args: tuple[str, ...] = ()
     variables: dict[str, str] = field(default_factory=dict)
-    memory_bytes: int | None = None
-    symptom: Symptom | None = None
-    control: bool = False
-    against: str | None = None
-    modules: str = ""  # a digest of the modules that it imports from its own folder, if any
-    module_paths: tuple[str, ...] = ()  # relative to that folder
-    tag: str = ""  # what an investigation changed, which tells its trials of one variant apart
     setup: tuple[str, ...] = ()  # statements that run, with `tf` bound, as soon as TensorFlow is imported
-    twin_of: str = ""  # the key of the workload that its forked attempts screen for
-    withheld: dict[str, str] = field(default_factory=dict)  # secret variables, each with its fingerprint
-    withheld_args: dict[str, str] = field(default_factory=dict)  # likewise, by position in `arguments`
-    # Where its source has a secret that it was also given: the module's path or "", the start and the end.
-    secret_spans: tuple[tuple[str, int, int], ...] = ()
-    # In a twin, the streams whose seeds each round shifts, if any; or "clock", which then runs fast.
-    reseeded: tuple[str, ...] | None = None
-    kind: SourceKind = SourceKind.SCRIPT  # a repro's too
-    target: str = ""  # the module, the command, or the test's name within its file
-    root: str = ""  # the folder of its project
-    code: str = ""  # a digest of the project's packages; a script has `modules` instead
-    data: str = ""  # a digest of a saved model and its inputs
+    memory_bytes: int | None = None  # the cap
     needs_bytes: int | None = None  # of a GPU's memory, as its header declares
     reduced: dict[str, Value] = field(default_factory=dict)  # the parameters that were lowered to fit the GPU
-    # A reduced script and its modules, by their paths from the root. They lie in no folder of the user's.
-    texts: dict[str, str] = field(default_factory=dict, repr=False)
-    inspect: dict[str, Value] = field(default_factory=dict)  # what `explain` has the worker look at, and how
-
-    def too_large_for(self, name: str, memory_mib: int | None) -> str | None:
-        """Why a GPU cannot hold it, if so."""
-        if not (self.needs_bytes and memory_mib and self.needs_bytes > memory_mib << 20):
-            return None
-        return (
-            f"{self.name} needs {self.needs_bytes >> 20:,} MiB at {self.size} size, and {name} has "
-            f"{memory_mib:,} MiB: choose smaller sizes with --param"
-        )
 
     @property
     def arguments(self) -> tuple[str, ...]:
         """A script's arguments, or a repro's parameters as NAME=VALUE. A number is never a secret there."""
-        texts = {name: value if isinstance(value, str) else "" for name, value in self.params.items()}
-        return (*self.args, *(f"{name}={text}" for name, text in sorted(texts.items())))
+        arguments = list(self.args)
+        for name, value in sorted(self.params.items()):
+            text = value if isinstance(value, str) else ""
+            arguments.append(f"{name}={text}")
+        return tuple(arguments)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkloadExpectation:
+    """What a repro's header says that it will do. A user's own work is only expected to end well."""
+
+    symptom: Symptom | None = None
+    control: bool = False  # it must not show the symptom
+    against: str | None = None  # the control that its speed is held against
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkloadSecrets(WorkloadSettings):
+    """Which of the settings are secrets.
+
+    Each has a fingerprint, which stands for its value in the key. That of a password or a random token is
+    empty, so a new one makes no new workload. It is None if nothing about the value was recorded.
+    """
+
+    withheld: dict[str, str | None] = field(default_factory=dict)  # the variables, by name
+    withheld_args: dict[str, str] = field(default_factory=dict)  # by position in `arguments`
+    # Where its source has a secret that it was also given: the module's path or "", the start and the end.
+    secret_spans: tuple[tuple[str, int, int], ...] = ()
+
+    def with_secrets_marked(self) -> Self:
+        """Return it with a fingerprint for each secret that has none yet. The values stay."""
+        withheld = dict(self.withheld)
+        for name, value in self.variables.items():
+            if name not in withheld and is_withheld(name, value):
+                withheld[name] = fingerprint(name, value)
+        withheld_args = dict(self.withheld_args)
+        for position, found in argument_fingerprints(self.arguments).items():
+            withheld_args.setdefault(str(position), found)
+        return replace(self, withheld=withheld, withheld_args=withheld_args)
 
     @property
-    def stored(self) -> "Workload":
-        """Without what is withheld, or is stored elsewhere. Its key stays the same."""
-        args, params = self._stored_arguments()
-        public = replace(self, args=args, params=params, variables=self.stored_variables, texts={})
-        return replace(public, dependencies=tuple(map(without_secrets, self.dependencies)))
+    def fingerprints(self) -> list[str]:
+        """Those that tell values apart, in a fixed order."""
+        marked = [*sorted(self.withheld.items()), *sorted(self.withheld_args.items())]
+        return [found for _, found in marked if found]
 
     @property
-    def public(self) -> "Workload":
-        """As tables show it: also without the secret arguments that an earlier release stored."""
-        return self.withholding_arguments().stored
-
-    def withholding_arguments(self) -> "Workload":
-        found = {str(position): mark for position, mark in argument_fingerprints(self.arguments).items()}
-        return replace(self, withheld_args=found | self.withheld_args) if found else self
+    def public_variables(self) -> dict[str, str]:
+        public = {}
+        for name, value in self.variables.items():
+            public[name] = REDACTED if name in self.withheld else redact_logins(value)
+        return public
 
     @property
-    def stored_variables(self) -> dict[str, str]:
-        return {n: REDACTED if n in self.withheld else redact_logins(v) for n, v in self.variables.items()}
+    def public_args(self) -> tuple[str, ...]:
+        args = list(self.args)
+        for position, text in self._redacted_arguments().items():
+            if position < len(args):
+                args[position] = text
+        return tuple(args)
+
+    @property
+    def public_params(self) -> dict[str, Value]:
+        redacted = self._redacted_arguments()
+        params = dict(self.params)
+        for position, name in enumerate(sorted(params), start=len(self.args)):
+            if position in redacted:
+                params[name] = redacted[position].removeprefix(f"{name}=")
+        return params
+
+    def _redacted_arguments(self) -> dict[int, str]:
+        """Return each of `arguments` that still holds its secret, without that, by its position."""
+        if not self.withheld_args:
+            return {}
+        given = self.arguments
+        redacted = {}
+        for position, public in enumerate(redact_arguments(given)):
+            # Redacting a second time could take out more, which would change the key.
+            is_clean = REDACTED in given[position] or public == given[position]
+            if str(position) in self.withheld_args and not is_clean:
+                redacted[position] = public
+        return redacted
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkloadExperiment:
+    """How an investigation varied a workload. All of it is empty in the one that the user named."""
+
+    tag: str = ""  # what was changed, which tells the trials of one variant apart
+    twin_of: str = ""  # the key of the workload that it is an experiment on
+    # The streams whose seeds each round shifts, if any; or "clock", which then runs fast.
+    reseeded: tuple[str, ...] | None = None
+    inspect: dict[str, Value] = field(default_factory=dict)  # what `explain` has the worker look at, and how
+
+
+@dataclass(frozen=True)
+class Workload(WorkloadExperiment, WorkloadExpectation, WorkloadSecrets, WorkloadSource):
+    """A source with its settings. Its parts are base classes, since its stored fields are flat."""
 
     @property
     def label(self) -> str:
@@ -187,39 +254,42 @@ class Workload:
 
     @property
     def key(self) -> str:
-        """Equal for equal workloads, wherever the file lies."""
-        args, params = self._stored_arguments()
-        parts = (self.label, self.sha256, params, args, self.stored_variables, self.memory_bytes)
-        fingerprints = [v for _, v in (*sorted(self.withheld.items()), *sorted(self.withheld_args.items()))]
-        return digest(*parts, *self.setup, *filter(None, [self.modules, *fingerprints, self.code, self.data]))
+        """Equal for equal workloads, wherever the file lies. Plans store it, so its recipe cannot change."""
+        settings = (self.public_params, self.public_args, self.public_variables, self.memory_bytes)
+        digests = [self.modules, *self.fingerprints, self.code, self.data]
+        present = [each for each in digests if each]
+        return digest(self.label, self.sha256, *settings, *self.setup, *present)
+
+    @property
+    def public(self) -> "Workload":
+        """As it is stored and shown: without its secrets, and without `texts`. Its key stays the same."""
+        return replace(
+            self,
+            dependencies=tuple(map(without_secrets, self.dependencies)),
+            args=self.public_args,
+            params=self.public_params,
+            variables=self.public_variables,
+            texts={},
+        )
 
     def same_as(self, other: "Workload") -> bool:
-        """Whether the two are equal, but for secrets of which either stored no trace."""
-        both = self, other
-        lost = {n: "" for w in both for n, v in w.variables.items() if v == REDACTED and n not in w.withheld}
-        hidden = self.withheld.keys() | other.withheld.keys()
+        """Whether the two have one key, if a value of which nothing was recorded may be any value."""
+        unknown: dict[str, str | None] = {}
+        for name, found in (*self.withheld.items(), *other.withheld.items()):
+            if found is None:
+                unknown[name] = None
+        own_key = replace(self, withheld=self.withheld | unknown).key
+        other_key = replace(other, withheld=other.withheld | unknown).key
+        return own_key == other_key
 
-        def key(w: Workload) -> str:
-            """Releases differ in what they withhold."""
-            bare = (hidden - w.withheld.keys()) & w.variables.keys()
-            withheld = w.withheld | {name: fingerprint(name, w.variables[name]) for name in bare} | lost
-            return replace(w.withholding_arguments(), withheld=withheld).key
-
-        return key(self) == key(other)
-
-    def _stored_arguments(self) -> tuple[tuple[str, ...], dict[str, Value]]:
-        if not self.withheld_args:
-            return self.args, self.params
-        given, count = self.arguments, len(self.args)
-        public = redact_arguments(given)
-        # What is stored already stays as it is, whatever a later release takes for a secret.
-        kept = [
-            a if REDACTED in a or str(i) not in self.withheld_args else public[i] for i, a in enumerate(given)
-        ]
-        pairs = zip(sorted(self.params), given[count:], kept[count:], strict=True)
-        return tuple(kept[:count]), self.params | {
-            n: new[len(n) + 1 :] for n, old, new in pairs if new != old
-        }
+    def too_large_for(self, name: str, memory_mib: int | None) -> str | None:
+        """Return why the GPU of this name and size cannot hold it, or None if it can."""
+        if not self.needs_bytes or not memory_mib or self.needs_bytes <= memory_mib << 20:
+            return None
+        return (
+            f"{self.name} needs {self.needs_bytes >> 20:,} MiB at {self.size} size, and {name} has "
+            f"{memory_mib:,} MiB: choose smaller sizes with --param"
+        )
 
 
 def assignments(values: Mapping[str, Value]) -> str:

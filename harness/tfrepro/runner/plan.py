@@ -2,8 +2,9 @@
 
 import datetime
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from tfrepro import __version__, catalog, environments
 from tfrepro.model import (
@@ -20,10 +21,6 @@ from tfrepro.model import (
     UsageError,
     Workload,
     argument_secrets,
-    fingerprint,
-    is_withheld,
-    redact_arguments,
-    redact_urls,
     secret_values,
 )
 from tfrepro.model.options import storing
@@ -34,10 +31,15 @@ from tfrepro.runner.selection import Selection, Side
 from tfrepro.store import Store
 
 SLOW_TO_PLAN = 100_000  # attempts
+Place = tuple[str, str, str]  # the labels of a workload, a device and an environment
+Provided = tuple[Environment, str | None]  # with why it cannot be used, if so
 
 
 class OpenRun:
-    """`files` are the command's own settings, which are stored by name along with the first plan."""
+    """A run's folder, with the selection of cases that are to go into it.
+
+    `files` are the command's own settings, which are stored by name along with the first plan.
+    """
 
     def __init__(
         self,
@@ -47,11 +49,15 @@ class OpenRun:
         command: str = "run",
         files: Mapping[str, object] | None = None,
     ) -> None:
-        self.store, self.selection, self.listener = store, selection, listener
-        self._command, self._unsaved = command, dict(files or {})
-        options, self._announced = selection.options, False
+        options = selection.options
+        self.store = store
+        self.selection = selection
+        self.listener = listener
+        self._command = command
+        self._unsaved = dict(files or {})
+        self._announced = False
         self._runner = Runner(store, listener, jobs=options.jobs, warm_caches=options.warm_caches)
-        self._environments: dict[tuple[environments.Spec, environments.Needs], Environment | str] = {}
+        self._environments: dict[tuple[environments.Spec, environments.Needs], Provided] = {}
         self.earlier = store.load().made() if store.has_run else {}  # by the case's key and the round
         self._access = Access(
             in_place=command == "run" and self._attempts_each_once(),
@@ -59,44 +65,45 @@ class OpenRun:
             unconfined=options.unconfined,
             since=time.time(),
         )
-        # An earlier release stored these, and its cases have to keep their keys.
-        self._stored_openly = {
-            text for r in self.earlier.values() for text in _secret_arguments(r.case.workload)
-        }
+        self._unrecorded = _unrecorded_variables(self.earlier.values())
 
     def close(self) -> None:
         self._runner.close()
 
     def workload(self, entry: catalog.Entry, side: Side) -> Workload:
+        """Return an entry's workload with a side's settings, and with its secrets marked."""
         workload = side.apply(entry)
-        workload = replace(workload, withheld=self._withheld(workload.variables))
-        given = {value for value in argument_secrets(workload.arguments) if len(value) >= SHORTEST}
-        if given := given | secret_values(workload.variables):  # a bundle could not know them otherwise
-            workload = replace(workload, secret_spans=catalog.source_of(workload).spans_of(given))
-        return (
-            workload
-            if _secret_arguments(workload) <= self._stored_openly
-            else workload.withholding_arguments()
-        )
+        unrecorded = [name for name in workload.variables if name in self._unrecorded]
+        workload = replace(workload, withheld=dict.fromkeys(unrecorded)).with_secrets_marked()
+        secrets = secret_values(workload.variables)
+        secrets |= {value for value in argument_secrets(workload.arguments) if len(value) >= SHORTEST}
+        if not secrets:
+            return workload
+        # A bundle could not know otherwise that the source has them too.
+        return replace(workload, secret_spans=catalog.source_of(workload).spans_of(secrets))
 
     def job(self, entry: catalog.Entry, side: Side) -> Job:
         """Return a case's first attempt. This builds its environment, unless the device is missing anyway."""
-        selection, target, workload = self.selection, side.target, self.workload(entry, side)
-        found = target.obstacle or self._environment(side.spec, selection.needs(entry, side))
-        environment, obstacle = (
-            (Environment(side.spec.label, ""), found) if isinstance(found, str) else (found, None)
-        )
+        selection = self.selection
+        workload = self.workload(entry, side)
         source = catalog.source_of(workload)
-        requires = source.requires
-        if requires and not obstacle and requires not in environment.packages:
-            obstacle = f"{requires} is not installed in {environment.label}, and {entry.script.name} needs it"
-        case, start = Case(workload, environment, target.pool[0], target.label), selection.options.start
-        directory = str(selection.directory)
-        job = Job(
-            case, 1, selection.limits(entry, side), target.pool, obstacle, start or Start.FRESH, directory
+        environment, obstacle = self._environment(entry, side)
+        if not obstacle and source.requires and source.requires not in environment.packages:
+            needed_by = entry.script.name
+            obstacle = f"{source.requires} is not installed in {environment.label}, and {needed_by} needs it"
+        is_one_test = source.is_test and workload.target
+        return Job(
+            Case(workload, environment, side.target.pool[0], side.target.label),
+            repeat=1,
+            limits=selection.limits(entry, side),
+            pool=side.target.pool,
+            obstacle=obstacle,
+            start=selection.options.start or Start.FRESH,
+            directory=str(selection.directory),
+            suite=entry.script.name if is_one_test else "",
+            position=entry.position,
+            access=self._access,
         )
-        suite = entry.script.name if source.is_test and workload.target else ""
-        return replace(job, suite=suite, position=entry.position, access=self._access)
 
     def tests(self, entry: catalog.Entry, sides: Sequence[Side]) -> list[catalog.Entry]:
         """Return an entry for each test that a suite has on these sides, or any other entry as it is."""
@@ -111,10 +118,13 @@ class OpenRun:
     def collect(self) -> None:
         """Put each suite's tests in its place in the selection. Raises UsageError if one has none."""
         selection = self.selection
-        sides = [
-            Side(s, target, selection.variables) for target in selection.targets for s in selection.specs
-        ]
-        entries = {e.workload.label: e for entry in selection.entries for e in self.tests(entry, sides)}
+        sides = []
+        for target in selection.targets:
+            sides += [Side(spec, target, selection.variables) for spec in selection.specs]
+        entries = {}
+        for entry in selection.entries:
+            for test in self.tests(entry, sides):
+                entries[test.workload.label] = test
         self.selection = replace(selection, entries=tuple(entries.values()))
 
     def plan(self, jobs: Sequence[Job]) -> list[Job]:
@@ -122,42 +132,30 @@ class OpenRun:
 
         Raises UsageError if the jobs do not fit what the folder already holds.
         """
-        store, selection = self.store, self.selection
-        now, options = datetime.datetime.now(datetime.UTC), self._storable(selection.options)
-        fresh = Manifest(
-            now, __version__, self._command, options, str(selection.directory), (), selection.absent
-        )
-        run = store.load() if store.has_run else Run(fresh, ())
+        store = self.store
+        options = self._storable_options()
+        run = store.load() if store.has_run else Run(self._new_manifest(options), ())
         if run.manifest.command != self._command:
             raise UsageError(f"cannot resume {store.folder}: `tfrepro {run.manifest.command}` made it")
         done = run.made()
-        options = _carried_on(run.manifest.options, options, store, begun=bool(done))
-        ran = {record.case.place: record.case for record in done.values()}
-        planned = {case.place: case for case in run.manifest.planned}
-        for job in _last_rounds(jobs):
-            case, before = job.case, planned.get(job.case.place)
-            if case.place in ran and case.key not in run.keys(ran[case.place]):
-                why = job.obstacle or _difference(ran[case.place], case)
-                raise UsageError(f"cannot resume {store.folder} with {case.workload.label}: {why}")
-            repeats = max(job.repeat, before.repeats if before else 0)
-            planned[case.place] = Planned(case.key, *case.place, repeats, case.workload.reseeded is not None)
+        if done:
+            options = _with_fixed_settings(run.manifest.options, options, store.folder)
+        last_rounds = _last_rounds(jobs)
+        _require_same_cases(run, done.values(), last_rounds, store.folder)
+        planned = _extended_plan(run.manifest, last_rounds)
         self._announce(sum(case.repeats for case in planned.values()))
+
         for attempt in run.damaged:
             store.set_aside(attempt)
+        options = storing.remembered(run.manifest.options, options)
         manifest = replace(run.manifest, options=options, planned=tuple(planned.values()))
-        store.save_manifest(_with_other_shards(manifest, selection))
+        store.save_manifest(_with_other_shards(manifest, self.selection))
         while self._unsaved:
             store.save(*self._unsaved.popitem())
         cases = {job.case.place: job for job in jobs}
         for job in cases.values():  # now, since people edit a script while it runs
             store.save_source(job.case.workload)
-        # Round by round, so that a drift in the machine's speed falls on every case alike.
-        return [
-            replace(job, repeat=repeat)
-            for repeat in range(1, max((case.repeats for case in planned.values()), default=0) + 1)
-            for place, job in cases.items()
-            if repeat <= planned[place].repeats and (planned[place].key, repeat) not in done
-        ]
+        return _lacking(cases, planned, done)
 
     def attempt(self, jobs: Sequence[Job]) -> list[Record]:
         """Plan the jobs and make them on this machine. Returns their records, in the same order."""
@@ -170,55 +168,68 @@ class OpenRun:
         places = {record.case.place for record in self.earlier.values()}
         for entry, side in (*selection.cases(), *selection.cases(own=False)):
             places.add((entry.workload.label, side.target.label, side.spec.label))
-        return selection.options.repeat == 1 and len(places) == len({label for label, _, _ in places})
+        labels = {label for label, _, _ in places}
+        return selection.options.repeat == 1 and len(places) == len(labels)
 
     def _announce(self, attempts: int) -> None:
         if attempts >= SLOW_TO_PLAN and not self._announced:
             self._announced = True
             self.listener.notice(f"Planning {attempts:,} attempts, which takes a while.")
 
-    def _environment(self, spec: environments.Spec, needs: environments.Needs) -> Environment | str:
-        """Return the environment, or why it cannot be built."""
-        if (spec, needs) not in self._environments:
+    def _environment(self, entry: catalog.Entry, side: Side) -> Provided:
+        """Return the side's environment and None, or an empty one and why the case cannot run."""
+        empty = Environment(side.spec.label, "")
+        if side.target.obstacle:
+            return empty, side.target.obstacle
+        needs = self.selection.needs(entry, side)
+        if (side.spec, needs) not in self._environments:
             try:
-                self._environments[spec, needs] = environments.provide(spec, needs, self.listener.notice)
+                environment = environments.provide(side.spec, needs, self.listener.notice)
+                self._environments[side.spec, needs] = environment, None
             except environments.BuildError as error:
-                self._environments[spec, needs] = str(error)
-        return self._environments[spec, needs]
+                self._environments[side.spec, needs] = empty, str(error)
+        return self._environments[side.spec, needs]
 
-    def _withheld(self, variables: Mapping[str, str]) -> dict[str, str]:
-        """Return the variables not to store, each with its fingerprint.
-
-        A resumed run treats a name as its stored attempts do, or its keys would change with the release.
-        """
-        found = {
-            name: fingerprint(name, value) for name, value in variables.items() if is_withheld(name, value)
-        }
-        for workload in (record.case.workload for record in self.earlier.values()):
-            for name in workload.variables.keys() & variables.keys():
-                if workload.variables[name] == REDACTED and not workload.withheld.get(name):
-                    found[name] = ""
-                elif workload.variables[name] == variables[name]:
-                    found.pop(name, None)
-        return found
-
-    def _storable(self, options: RunOptions) -> RunOptions:
-        variables = self.selection.variables
-        hidden = dict.fromkeys(self._withheld(variables), REDACTED)
-        return replace(
-            storing.storable(options),
-            args=self._storable_arguments(options.args),
-            param=self._storable_arguments(options.param),
-            setenv=tuple(f"{name}={redact_urls(value)}" for name, value in (variables | hidden).items()),
+    def _new_manifest(self, options: RunOptions) -> Manifest:
+        return Manifest(
+            created=datetime.datetime.now(datetime.UTC),
+            tfrepro=__version__,
+            command=self._command,
+            options=options,
+            directory=str(self.selection.directory),
+            absent=self.selection.absent,
         )
 
-    def _storable_arguments(self, given: tuple[str, ...]) -> tuple[str, ...]:
-        pairs = zip(given, redact_arguments(given), strict=True)
-        return tuple(text if text in self._stored_openly else public for text, public in pairs)
+    def _storable_options(self) -> RunOptions:
+        setenv = []
+        for name, value in self.selection.variables.items():
+            setenv.append(f"{name}={REDACTED if name in self._unrecorded else value}")
+        return storing.storable(replace(self.selection.options, setenv=tuple(setenv)))
+
+
+def _unrecorded_variables(records: Iterable[Record]) -> set[str]:
+    """Return the variables of whose values these attempts recorded nothing.
+
+    A resumed run records nothing of them either, or its cases would get other keys.
+    """
+    names = set()
+    for record in records:
+        for name, fingerprint in record.case.workload.withheld.items():
+            if fingerprint is None:
+                names.add(name)
+    return names
+
+
+def _with_fixed_settings(stored: RunOptions, options: RunOptions, folder: Path) -> RunOptions:
+    """Return the options with the settings that the run began with. Raises UsageError if those differ."""
+    changed = storing.changed_since_begun(stored, options)
+    if changed:
+        raise UsageError(f"cannot resume {folder} with other {changed[0]} than it began with")
+    return replace(options, args=stored.args, param=stored.param, setenv=stored.setenv)
 
 
 def _last_rounds(jobs: Sequence[Job]) -> list[Job]:
-    """One job for each case, since a case's key is slow to make a million times."""
+    """Return one job for each case, since a case's key is slow to make a million times."""
     last: dict[int, Job] = {}
     for job in jobs:
         if job.repeat >= last.get(id(job.case), job).repeat:
@@ -226,31 +237,56 @@ def _last_rounds(jobs: Sequence[Job]) -> list[Job]:
     return list(last.values())
 
 
-def _secret_arguments(workload: Workload) -> set[str]:
-    given = workload.arguments
-    return {text for text, public in zip(given, redact_arguments(given), strict=True) if text != public}
+def _require_same_cases(run: Run, done: Iterable[Record], jobs: Iterable[Job], folder: Path) -> None:
+    """Raise UsageError if a job's case is not the one whose attempts the run holds under its name."""
+    ran = {record.case.place: record.case for record in done}
+    for job in jobs:
+        before = ran.get(job.case.place)
+        if before and job.case.key not in run.keys(before):
+            why = job.obstacle or _difference(before, job.case)
+            raise UsageError(f"cannot resume {folder} with {job.case.workload.label}: {why}")
 
 
-def _carried_on(stored: RunOptions, now: RunOptions, store: Store, *, begun: bool) -> RunOptions:
-    """The options to remember: the latest limits, and every case that was ever selected."""
-    changed = storing.changed_since_begun(stored, now)
-    if begun and changed:
-        raise UsageError(f"cannot resume {store.folder} with other {changed[0]} than it began with")
-    return storing.remembered(stored, now)
+def _extended_plan(manifest: Manifest, jobs: Iterable[Job]) -> dict[Place, Planned]:
+    """Return the manifest's plan, with each job's case up to at least that job's round."""
+    planned = {case.place: case for case in manifest.planned}
+    for job in jobs:
+        case = job.case
+        repeats = job.repeat
+        if case.place in planned:
+            repeats = max(repeats, planned[case.place].repeats)
+        planned[case.place] = Planned(case.key, *case.place, repeats, case.workload.reseeded is not None)
+    return planned
+
+
+def _lacking(
+    cases: Mapping[Place, Job], planned: Mapping[Place, Planned], done: Container[tuple[str, int]]
+) -> list[Job]:
+    """Return the planned attempts of these cases that are not done.
+
+    They come round by round, so that a drift in the machine's speed falls on every case alike.
+    """
+    rounds = max((case.repeats for case in planned.values()), default=0)
+    lacking = []
+    for repeat in range(1, rounds + 1):
+        for place, job in cases.items():
+            if repeat <= planned[place].repeats and (planned[place].key, repeat) not in done:
+                lacking.append(replace(job, repeat=repeat))
+    return lacking
 
 
 def _with_other_shards(manifest: Manifest, selection: Selection) -> Manifest:
-    """Each shard describes the whole run, so that a merge can tell what is missing or different."""
+    """Return the manifest with the whole run's scripts and cases, so that a merge can tell what it lacks."""
     sources = {entry.workload.name: entry.workload.sha256 for entry in selection.entries}
-    others = tuple(
-        Planned("", entry.workload.label, side.target.label, side.spec.label, selection.options.repeat)
-        for entry, side in selection.cases(own=False)
-    )
-    elsewhere = {case.place: case for case in (*manifest.elsewhere, *others)}
+    elsewhere = {case.place: case for case in manifest.elsewhere}
+    for entry, side in selection.cases(own=False):
+        case = Planned("", entry.workload.label, side.target.label, side.spec.label, selection.options.repeat)
+        elsewhere[case.place] = case
     return replace(manifest, sources=manifest.sources | sources, elsewhere=tuple(elsewhere.values()))
 
 
 def _difference(old: Case, new: Case) -> str:
+    """Return the first thing that sets two cases of one name apart, in words."""
     if old.workload.sha256 != new.workload.sha256:
         return "its source has changed"
     if old.workload.modules != new.workload.modules:

@@ -53,7 +53,8 @@ def write_csv(path: Path, kind: Any, rows: Iterable[Any]) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(names)
-        writer.writerows([_rounded(getattr(row, name)) for name in names] for row in rows)
+        for row in rows:
+            writer.writerow([_rounded(getattr(row, name)) for name in names])
 
 
 def read_csv(path: Path, kind: type[T]) -> tuple[T, ...]:
@@ -61,9 +62,11 @@ def read_csv(path: Path, kind: type[T]) -> tuple[T, ...]:
         content = path.read_text(encoding="utf-8")
         if not content.endswith("\n"):
             raise Unreadable(f"{path.name} is damaged: it is cut short")
-        table = csv.DictReader(io.StringIO(content))
-        rows = [{name: text for name, text in row.items() if text} for row in table]
-        return tuple(msgspec.convert(row, kind, strict=False) for row in rows)
+        rows = []
+        for cells in csv.DictReader(io.StringIO(content)):
+            filled = {name: text for name, text in cells.items() if text}
+            rows.append(msgspec.convert(filled, kind, strict=False))
+        return tuple(rows)
     except FileNotFoundError:
         return ()
     except (OSError, ValueError, csv.Error, msgspec.ValidationError) as error:
@@ -71,7 +74,7 @@ def read_csv(path: Path, kind: type[T]) -> tuple[T, ...]:
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    """Readers see the old content or the new, never a part."""
+    """Write a file so that readers see the old content or the new, never a part."""
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
     try:
         with draft.open("wb") as file:
@@ -84,7 +87,7 @@ def replace_file(path: Path, data: bytes) -> None:
 
 
 def _checksum(data: dict[str, Any]) -> str:
-    """Of the content, so that it survives a change of indentation or line endings."""
+    """Return a checksum of the content, which survives a change of indentation or line endings."""
     return f"{zlib.crc32(json.dumps(data, sort_keys=True).encode()):08x}"
 
 

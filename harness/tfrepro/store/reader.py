@@ -1,12 +1,14 @@
 """Open a stored run."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from tfrepro.catalog import imports
-from tfrepro.model import Code, Manifest, Record, Run, Sample, Step, Timeline, UsageError, Workload
+from tfrepro.model import Answer, Code, Manifest, Record, Run, Sample, Step, Timeline, UsageError, Workload
 from tfrepro.store.codec import Unreadable, read_csv, read_json
+from tfrepro.store.migration import Migration
 
 T = TypeVar("T")
 MANIFEST = "run.json"
@@ -28,7 +30,7 @@ def attempt_folder(folder: Path, record_id: str) -> Path:
 
 
 def attempt_files(attempt: Path) -> list[Path]:
-    """Whatever an attempt left in its folder, without following links out of it."""
+    """Return whatever an attempt left in its folder, without following links out of it."""
     return [path for path in sorted(attempt.iterdir()) if path.is_file() and not path.is_symlink()]
 
 
@@ -44,50 +46,80 @@ def holds_run(folder: Path) -> bool:
     return os.path.isfile(folder / MANIFEST)
 
 
-def load(folder: Path, known: dict[str, Record] | None = None) -> Run:
-    """Every readable attempt, in the order of the plan. A damaged one is named and left out.
+class Reader:
+    """Loads one run as often as it grows, and reads each of its records only once."""
 
-    Records in `known` are not read again, and those that are read are added to it.
-    """
-    known = {} if known is None else known
-    if not holds_run(folder):
-        why = f"it has no {MANIFEST}" if os.path.isdir(folder) else "there is no such folder"
-        raise UsageError(f"{folder} is not a tfrepro run: {why}")
-    manifest = load_file(folder, MANIFEST, Manifest)
-    records, damaged = [], {}
-    for path in sorted(folder.glob("attempts/[!.]*/")):
-        try:
-            records.append(known.get(path.name) or known.setdefault(path.name, _read_record(path)))
-        except Unreadable as error:
-            damaged[path.name] = str(error)
-    order = {case.place: index for index, case in enumerate(manifest.planned)}
-    current = _without_superseded(records)
-    current.sort(key=lambda record: (order.get(record.case.place, len(order)), record.repeat, record.started))
-    return Run(manifest, tuple(current), damaged)
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._records: dict[str, Record] = {}  # by their ids
+        self._migration = Migration()
+
+    def run(self) -> Run:
+        """Return every readable attempt, in the order of the plan. A damaged one is named and left out."""
+        folder = self._folder
+        if not holds_run(folder):
+            why = f"it has no {MANIFEST}" if os.path.isdir(folder) else "there is no such folder"
+            raise UsageError(f"{folder} is not a tfrepro run: {why}")
+        manifest = _read_file(folder, MANIFEST, Manifest)
+        records, damaged = self._read_attempts()
+        current = _in_planned_order(_without_superseded(records), manifest)
+        return self._migration.run(Run(manifest, current, damaged))
+
+    def answer(self) -> Answer:
+        answer = _read_file(self._folder, ANSWER, Answer)
+        self._read_attempts()  # the migration learns its keys from them
+        return self._migration.answer(answer)
+
+    def _read_attempts(self) -> tuple[list[Record], dict[str, str]]:
+        """Return the records, and why each of the other attempts cannot be read."""
+        records = []
+        damaged = {}
+        for attempt in sorted(self._folder.glob("attempts/[!.]*/")):
+            try:
+                records.append(self._record(attempt))
+            except Unreadable as error:
+                damaged[attempt.name] = str(error)
+        return records, damaged
+
+    def _record(self, attempt: Path) -> Record:
+        if attempt.name not in self._records:
+            record = read_json(attempt / RECORD, Record)
+            if record.id != attempt.name:  # a copy, which must not count twice
+                raise Unreadable(f"{RECORD} is that of another attempt, {record.id}")
+            self._records[attempt.name] = self._migration.admit(record, lambda: _readable_steps(attempt))
+        return self._records[attempt.name]
+
+
+def load(folder: Path) -> Run:
+    """Return the run in a folder. Raises UsageError if there is none, or if its plan is damaged."""
+    return Reader(folder).run()
 
 
 def load_file(folder: Path, name: str, kind: type[T]) -> T:
     """Read one of a folder's own JSON files. Raises UsageError if it is missing or damaged."""
-    try:
-        return read_json(folder / name, kind)
-    except Unreadable as error:
-        raise UsageError(f"cannot open {folder}: {error}") from None
+    if name == ANSWER:
+        return cast(T, Reader(folder).answer())
+    return _read_file(folder, name, kind)
 
 
 def answered(folder: Path) -> list[Path]:
     """Return the folders of the searches that have an answer: this one, and those stored in it."""
-    return [path.parent for path in (*folder.glob(ANSWER), *sorted(folder.glob(f"*/{ANSWER}")))]
+    answers = [*folder.glob(ANSWER), *sorted(folder.glob(f"*/{ANSWER}"))]
+    return [path.parent for path in answers]
 
 
 def load_modules(folder: Path, workload: Workload) -> dict[str, str]:
-    """The sources that a script imported from its own folder, by their relative paths."""
-    return read_json(modules_file(folder, workload.modules), Code).files if workload.modules else {}
+    """Return the sources that a script imported from its own folder, by their relative paths."""
+    if not workload.modules:
+        return {}
+    return read_json(modules_file(folder, workload.modules), Code).files
 
 
 def load_code(folder: Path, record: Record) -> Code:
-    """The project's modules that an attempt imported. Raises Unreadable."""
-    name = record.evidence and record.evidence.code
-    return read_json(modules_file(folder, name), Code) if name else Code()
+    """Return the project's modules that an attempt imported. Raises Unreadable."""
+    if record.evidence is None or not record.evidence.code:
+        return Code()
+    return read_json(modules_file(folder, record.evidence.code), Code)
 
 
 def load_sources(folder: Path, record: Record) -> tuple[str, dict[str, str], Code]:
@@ -106,16 +138,38 @@ def load_timeline(folder: Path, record: Record) -> Timeline:
     return Timeline(read_csv(path / STEPS, Step), read_csv(path / SAMPLES, Sample))
 
 
-def _read_record(attempt: Path) -> Record:
-    record = read_json(attempt / RECORD, Record)
-    if record.id != attempt.name:  # a copy, which must not count twice
-        raise Unreadable(f"{RECORD} is that of another attempt, {record.id}")
-    return record
+def _read_file(folder: Path, name: str, kind: type[T]) -> T:
+    try:
+        return read_json(folder / name, kind)
+    except Unreadable as error:
+        raise UsageError(f"cannot open {folder}: {error}") from None
+
+
+def _readable_steps(attempt: Path) -> tuple[Step, ...]:
+    try:
+        return read_csv(attempt / STEPS, Step)
+    except Unreadable:  # the attempt counts all the same
+        return ()
 
 
 def _without_superseded(records: list[Record]) -> list[Record]:
-    """A resumed run tries an obstructed attempt again. The old record stays on disk but no longer counts."""
+    """Leave out each obstructed attempt that a resumed run has tried again. Its record stays on disk."""
     # One that ran counts as the later, whatever the clocks of a cluster's hosts say.
     ordered = sorted(records, key=lambda record: (not record.result.obstructed, record.started))
     latest = {(record.case.place, record.repeat): record for record in ordered}
-    return [r for r in records if not r.result.obstructed or latest[r.case.place, r.repeat] is r]
+    current = []
+    for record in records:
+        is_latest = latest[record.case.place, record.repeat] is record
+        if is_latest or not record.result.obstructed:
+            current.append(record)
+    return current
+
+
+def _in_planned_order(records: Iterable[Record], manifest: Manifest) -> tuple[Record, ...]:
+    positions = {case.place: position for position, case in enumerate(manifest.planned)}
+
+    def rank(record: Record) -> tuple[object, ...]:
+        position = positions.get(record.case.place, len(positions))  # an unplanned case comes last
+        return position, record.repeat, record.started
+
+    return tuple(sorted(records, key=rank))

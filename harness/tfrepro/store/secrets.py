@@ -50,20 +50,19 @@ def scrubber_for(folder: Path, workload: Workload) -> SecretScrubber:
 
 
 def stored_secrets(folder: Path, records: Iterable[Record]) -> set[str]:
-    """Those in all of a run's sources, and those that these attempts were given and have in their source."""
+    """Return the secrets in a run's sources, with those that these attempts were given and have there."""
     found: set[str] = set()
     for path in (folder / reader.SOURCES).glob("[0-9a-f]*.*"):  # each is named by its digest
         with contextlib.suppress(Unreadable, *imports.UNREADABLE):
             found |= _secrets_of_copy(path)
     distinct = {}
     for record in records:
-        if spans := record.case.workload.secret_spans:
-            distinct[record.case.workload.sha256, spans] = record
-    for (_, spans), record in distinct.items():
+        workload = record.case.workload
+        if workload.secret_spans:
+            distinct[workload.sha256, workload.secret_spans] = record
+    for record in distinct.values():
         with contextlib.suppress(UsageError):
-            script, modules, _ = reader.load_sources(folder, record)
-            texts = {**modules, "": script}
-            found.update(texts.get(path, "")[start:end] for path, start, end in spans)
+            found |= _secrets_at_spans(folder, record)
     return found
 
 
@@ -75,17 +74,30 @@ def scrub_files(attempt: Path, scrubber: SecretScrubber) -> None:
 
 
 def scrubbed_answer(answer: Answer, scrubber: SecretScrubber) -> Answer:
-    """Its trouble stays as it is: that comes from records, which are clean, and must go on matching them."""
+    """Return an answer without its secrets.
+
+    Its trouble stays as it is: that comes from records, which are clean, and must go on matching them.
+    """
     clean = scrubber.value(replace(answer, trouble=None, steps=()))
-    if isinstance(found := answer.conclusion, Reduced):
-        files = {name: scrubber.source(source) for name, source in found.files.items()}
-        clean = replace(clean, conclusion=structs.replace(found, files=files))
+    conclusion = answer.conclusion
+    if isinstance(conclusion, Reduced):
+        files = {name: scrubber.source(source) for name, source in conclusion.files.items()}
+        clean = replace(clean, conclusion=structs.replace(conclusion, files=files))
     steps = tuple(scrubbed_answer(step, scrubber) for step in answer.steps)
     return replace(clean, trouble=answer.trouble, steps=steps)
 
 
+def _secrets_at_spans(folder: Path, record: Record) -> set[str]:
+    script, modules, _ = reader.load_sources(folder, record)
+    texts = {**modules, "": script}
+    return {texts.get(path, "")[start:end] for path, start, end in record.case.workload.secret_spans}
+
+
 def _sources(folder: Path, workload: Workload) -> list[str]:
-    """A run has copies of them. The scratch folder of a trial or of a cluster's node has none."""
+    """Return a workload's script and modules.
+
+    A run has copies of them. The scratch folder of a trial or of a cluster's node has none.
+    """
     if workload.texts:
         return list(workload.texts.values())
     with contextlib.suppress(Unreadable, *imports.UNREADABLE):
@@ -101,15 +113,19 @@ def _sources(folder: Path, workload: Workload) -> list[str]:
 def _secrets_of_copy(path: Path) -> frozenset[str]:
     if path.suffix == ".py":
         return secrets_of_source(imports.decode(path.read_bytes()))
-    return frozenset().union(*map(secrets_of_source, read_json(path, Code).files.values()))
+    found: set[str] = set()
+    for source in read_json(path, Code).files.values():
+        found |= secrets_of_source(source)
+    return frozenset(found)
 
 
 def _scrubbed_json(text: str, scrubber: SecretScrubber) -> str:
-    """String by string, so that it stays JSON. Only the whole text shows which name a string has."""
+    """Return a JSON text without its secrets. It is cleaned string by string, so that it stays JSON."""
     try:
         data = json.loads(text)
     except ValueError:
         return scrubber.text(text)
+    # Only the whole text shows which name a string has.
     scrubber.learn_secrets(filter(looks_made_up, named_secrets_in(text)))
     clean = scrubber.value(data)
     return text if clean == data else json.dumps(clean)

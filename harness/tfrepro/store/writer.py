@@ -53,8 +53,7 @@ class Store:
     """The only writer of a run's folder, for as long as it is open."""
 
     def __init__(self, folder: Path | None = None, *, resume: bool = False) -> None:
-        self._made: list[Path] = []
-        self._known: dict[str, Record] = {}  # a search opens its run again for every trial
+        self._made: list[Path] = []  # the folders that were not there before, innermost first
         self._scrubbers: dict[Path, SecretScrubber] = {}  # of the attempts under way, by their folders
         self._learned = SecretScrubber()  # from the attempts that were committed
         try:
@@ -66,8 +65,10 @@ class Store:
         except filelock.Timeout:
             raise UsageError(f"another tfrepro is writing to {self.folder}") from None
         except OSError as error:
-            problem = CannotRunError if error.errno in FULL else UsageError
-            raise problem(f"cannot write to {folder or DEFAULT_PARENT}: {error.strerror}") from None
+            message = f"cannot write to {folder or DEFAULT_PARENT}: {error.strerror}"
+            if error.errno in FULL:
+                raise CannotRunError(message) from None
+            raise UsageError(message) from None
         try:
             self._refuse_unless_fit(resume)  # again, now that nobody else can be starting here
         except UsageError:
@@ -75,6 +76,7 @@ class Store:
             raise
         shutil.rmtree(self.folder / PARTIAL, ignore_errors=True)
         self._begun = self.has_run
+        self._reader = reader.Reader(self.folder)  # a search loads its run again for every trial
 
     def __enter__(self) -> Self:
         return self
@@ -97,7 +99,7 @@ class Store:
 
     def load(self) -> Run:
         self._require_intact()
-        return reader.load(self.folder, self._known)
+        return self._reader.run()
 
     def save(self, name: str, value: object) -> None:
         """Write one of the run's own JSON files. An answer quotes source, so it loses its secrets."""
@@ -144,9 +146,12 @@ class Store:
                 write_json(modules_copy, Code(modules))
 
     def save_code(self, code: Code) -> str:
-        """Keep the project's modules that an attempt imported, and return their digest. None have none."""
-        name = digest(code.files, code.folders) if code.files else ""
-        if name and not (copy := reader.modules_file(self.folder, name)).exists():
+        """Keep the project's modules that an attempt imported, and return their digest, if it has any."""
+        if not code.files:
+            return ""
+        name = digest(code.files, code.folders)
+        copy = reader.modules_file(self.folder, name)
+        if not copy.exists():
             self._require_intact()
             with writing(self.folder):
                 copy.parent.mkdir(exist_ok=True)
@@ -164,7 +169,7 @@ class Store:
 
     @contextlib.contextmanager
     def draft(self, case: Case, repeat: int) -> Iterator[Path]:
-        """A hidden folder for an attempt's files. Its name is the attempt's id."""
+        """Yield a hidden folder for an attempt's files. Its name is the attempt's id."""
         words = (case.workload.label, case.target, case.environment.label)
         name = "-".join(file_name(word, 50, also="_.") for word in words)
         path = self.folder / PARTIAL / f"{name}-{repeat}-{uuid.uuid4().hex[:6]}"
@@ -185,7 +190,7 @@ class Store:
     def commit(self, draft: Path, record: Record, timeline: Timeline) -> Record:
         """Make the attempt visible, all at once and without its secrets. Returns the record as stored."""
         self._require_intact(draft, record.case)
-        case = replace(record.case, workload=record.case.workload.stored)
+        case = replace(record.case, workload=record.case.workload.public)
         stored = replace(record, case=case, variables=redact(record.variables))
         scrubber = self._scrubbers[draft]
         secrets.scrub_files(draft, scrubber)
@@ -202,8 +207,10 @@ class Store:
         return stored
 
     def _require_intact(self, draft: Path | None = None, running: Case | None = None) -> None:
-        """Scripts often clear a folder named `results` before they write to it."""
-        if (self._begun and not self.has_run) or (draft and not os.path.isdir(draft)):
+        """Raise CannotRunError if the run's files are gone. Scripts often clear a folder named `results`."""
+        lost_run = self._begun and not self.has_run
+        lost_draft = draft is not None and not os.path.isdir(draft)
+        if lost_run or lost_draft:
             when = f"while {running.workload.label} ran" if running else "during the run"
             raise CannotRunError(
                 f"tfrepro's files in {self.folder} were deleted or moved {when}, probably by a script that "
@@ -221,7 +228,8 @@ class Store:
     def _make_dated(self) -> Path:
         stamp = datetime.datetime.now().strftime("%Y%m%d-%H%M%S")
         self._make(DEFAULT_PARENT)
-        folder, number = DEFAULT_PARENT / stamp, 1
+        folder = DEFAULT_PARENT / stamp
+        number = 1
         while True:
             with contextlib.suppress(FileExistsError):
                 folder.mkdir()
@@ -244,13 +252,14 @@ def writing(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        # The error of a copy names the file that was being read.
-        where = _fuller(folder) if error.errno in FULL else error.filename or folder
+        where = error.filename or folder
+        if error.errno in FULL:  # the error of a copy names the file that was being read
+            where = _fuller(folder)
         raise CannotRunError(f"cannot write {where}: {error.strerror or error}") from None
 
 
 def _fuller(folder: Path) -> Path:
-    """An attempt writes to the temporary folder as well as the run's."""
+    """Return the run's folder or the temporary one, whichever has less room. An attempt writes to both."""
     with contextlib.suppress(OSError):
         scratch = Path(tempfile.gettempdir())
         if scratch.stat().st_dev != folder.stat().st_dev:

@@ -46,7 +46,7 @@ class Ticket:
     @classmethod
     def issue(cls, run: Path, job: Job, warm_caches: bool) -> Self:
         """Write a new ticket under the run's folder, without the job's secrets or inherited variables."""
-        public = replace(job, case=replace(job.case, workload=job.case.workload.stored), inherited=None)
+        public = replace(job, case=replace(job.case, workload=job.case.workload.public), inherited=None)
         order = Order(public, str(Path(job.directory).absolute()), warm_caches)
         folder = run.absolute() / FOLDER / f"{PREFIX}{uuid.uuid4().hex[:12]}"
         with store.writing(folder):
