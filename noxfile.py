@@ -65,7 +65,7 @@ def quick(session):
 
 @nox.session
 def long(session):
-    """The slowest end-to-end tests, which `tests` leaves out."""
+    """The slowest end-to-end tests on real TensorFlow, which `tests` leaves out."""
     install(session, "test")
     session.run("pytest", "-n", "2", "-m", "long", *session.posargs)
 

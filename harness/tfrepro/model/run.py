@@ -98,13 +98,15 @@ class Record:
     @property
     def excused(self) -> bool:
         """Whether it is a test that pytest skipped, which is no fault."""
-        by_pytest = self.evidence and self.evidence.skipped and self.evidence.collected
-        return self.skipped and not self.result.obstructed and bool(by_pytest)
+        if not self.skipped or self.result.obstructed or self.evidence is None:
+            return False
+        return bool(self.evidence.skipped) and self.evidence.collected
 
     @property
     def failed(self) -> bool:
         """Whether it ended in a way that the user did not expect. A report that reproduces is expected."""
-        verdict, workload = self.result.verdict, self.case.workload
+        verdict = self.result.verdict
+        workload = self.case.workload
         if self.forbidden and not self.skipped:
             return True
         if workload.symptom is None:
@@ -115,16 +117,19 @@ class Record:
 def isolation_notes(records: Iterable[Record]) -> list[str]:
     """Return what an answer must say about its attempts' files: what was left open, and what was refused."""
     notes: list[str] = []
-    refused: dict[str, None] = {}
-    linked: dict[str, None] = {}
+    refused: list[str] = []
+    linked: list[str] = []
     for record in records:
         notes.append(unprotected(record.isolation))
-        linked |= dict.fromkeys(record.evidence.linked if record.evidence else ())
+        if record.evidence is None:
+            continue
+        linked += record.evidence.linked
         # Nobody should be urged to allow what a cut-down script has tried.
         is_whole = record.case.workload.kind is not SourceKind.REDUCED
-        if record.evidence and is_whole and not record.result.obstructed:
-            refused |= dict.fromkeys(record.evidence.refused)
-    if paths := list(refused):
+        if is_whole and not record.result.obstructed:
+            refused += record.evidence.refused
+    if refused:
+        paths = list(dict.fromkeys(refused))
         more = " and other paths" if len(paths) > 3 else ""
         notes.append(
             f"tfrepro refused writes to {', '.join(paths[:3])}{more}, and the work went on without them. "
@@ -133,7 +138,7 @@ def isolation_notes(records: Iterable[Record]) -> list[str]:
     if linked:
         notes.append(
             "These have too many files for the attempts' copy, and a walk from above skips them: "
-            f"{', '.join(list(linked)[:3])}."
+            f"{', '.join(list(dict.fromkeys(linked))[:3])}."
         )
     return [note for note in dict.fromkeys(notes) if note]
 
@@ -147,7 +152,7 @@ class Planned:
     target: str
     environment: str
     repeats: int
-    twin: bool = False  # it only measures how far chance moves another case's results
+    twin: bool = False  # it is an experiment on another case, with other seeds or a fast clock
 
     @property
     def place(self) -> tuple[str, str, str]:
@@ -178,8 +183,10 @@ class Run:
 
     def __post_init__(self) -> None:
         # A resumed run may be given other kinds, which then hold for its earlier attempts too.
-        if kinds := self.manifest.options.fail_on:
-            object.__setattr__(self, "records", tuple(replace(r, fail_on=kinds) for r in self.records))
+        kinds = self.manifest.options.fail_on
+        if kinds:
+            records = tuple(replace(record, fail_on=kinds) for record in self.records)
+            object.__setattr__(self, "records", records)
 
     def keys(self, case: Case) -> set[str]:
         """The keys by which the plan may know a case. A cluster's plan is made before any device is known."""
@@ -189,31 +196,44 @@ class Run:
 
     def made(self) -> dict[tuple[str, int], Record]:
         """The attempts that need not be made again, by the plan's key and their round."""
-        records = (record for record in self.records if not record.result.obstructed)
-        return {(key, record.repeat): record for record in records for key in self.keys(record.case)}
+        return self._by_key_and_round(record for record in self.records if not record.result.obstructed)
+
+    def _by_key_and_round(self, records: Iterable[Record]) -> dict[tuple[str, int], Record]:
+        found = {}
+        for record in records:
+            for key in self.keys(record.case):
+                found[key, record.repeat] = record
+        return found
 
     @property
     def outstanding(self) -> int:
         """Planned attempts that have no record."""
-        done = {(key, record.repeat) for record in self.records for key in self.keys(record.case)}
-        return sum(
-            (case.key, repeat) not in done
-            for case in self.manifest.planned
-            for repeat in range(1, case.repeats + 1)
-        )
+        done = self._by_key_and_round(self.records)
+        missing = 0
+        for case in self.manifest.planned:
+            for repeat in range(1, case.repeats + 1):
+                if (case.key, repeat) not in done:
+                    missing += 1
+        return missing
 
     @property
     def exit_code(self) -> ExitCode:
         if any(record.failed for record in self.records):
             return ExitCode.FAILURE
         not_run = [record for record in self.records if record.result.verdict is Verdict.NOT_RUN]
-        # A repro that lacks a library counts against the run only if it was asked for by name.
-        options = self.manifest.options
-        named = bool(options.named or options.variant)
-        unexcused = (r.result for r in not_run if not r.excused)
-        wanted = [r for r in unexcused if named or r.obstructed or r.outcome is not Outcome.SKIPPED]
+        missed = any(self._was_wanted(record) for record in not_run)
         # Whether anything ran at all is for the merged run to say, not for one of its shards.
         idle = len(not_run) == len(self.records) and not self.manifest.elsewhere
-        if wanted or self.outstanding or self.damaged or idle:
+        if missed or self.outstanding or self.damaged or idle:
             return ExitCode.COULD_NOT_RUN
         return ExitCode.OK
+
+    def _was_wanted(self, record: Record) -> bool:
+        """Whether it counts against the run that an attempt did not run."""
+        if record.excused:
+            return False
+        if record.result.obstructed or not record.skipped:
+            return True
+        # A repro that lacks a library counts only if it was asked for by name.
+        options = self.manifest.options
+        return bool(options.named or options.variant)

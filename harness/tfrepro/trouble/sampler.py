@@ -99,12 +99,16 @@ class Sampler:
         return [self._first(job, count) for job in jobs]
 
     def _hand_over(self, inquiry: Inquiry, step: Request) -> None:
+        """Give an inquiry the attempts of a step."""
+        old, new = inquiry.old, inquiry.new
         for side, job in _jobs(inquiry, step).items():
             records = self._first(job, step.count)
             if side is Sides.OLD:
                 inquiry.old = inquiry.old.extended(step.experiment, records)
             else:
                 inquiry.new = inquiry.new.extended(step.experiment, records)
+        if inquiry.old is old and inquiry.new is new:  # it would be asked for ever
+            raise ValueError(f"{step} asks for no attempt that was not there")
 
     def _first(self, job: Job, count: int) -> list[Record]:
         key = job.case.key

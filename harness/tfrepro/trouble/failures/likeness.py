@@ -24,7 +24,6 @@ FILE_ERRORS = (
 )
 FASTER_LEAK = 1.5  # a leak that is this many times as fast is another one
 
-_HAS_A_PLACE = (Outcome.ERROR, Outcome.CRASH, Outcome.HANG, Outcome.TIMEOUT)
 _NUMBER = re.compile(r"(?<![\w./-])\d+(?![\w/])")
 _PATH = re.compile(r"[^\s'\";,=()]*/[^\s'\";,=()]+")
 _MADE_UP_IN_NAMES = re.compile(r"tmp\w{8}|[0-9a-f-]{8,}|\d+")  # by tempfile, a hash, a clock or a counter
@@ -37,17 +36,24 @@ def difference(signature: Signature, record: Record, altered: Altered) -> str:
         return f"it ended as {record.result.outcome}, and the original as {witness.result.outcome}"
     if _deaths(record) - _deaths(witness):  # then it is not there to do its part
         return "a thread or a child died that lived in the original"
-    if _manner_of_waiting(record) != _manner_of_waiting(witness):
+    was_stuck = record.result.outcome in (Outcome.HANG, Outcome.TIMEOUT)
+    if was_stuck and _manner_of_waiting(record) != _manner_of_waiting(witness):
         return "it was stuck in another way than the original"
     if signature.what == Kind.MEMORY_GROWTH and altered.cut_down and _leaks_otherwise(record, witness):
         return "it leaks faster than the original, or in another way"
-    if signature.what in _HAS_A_PLACE and not _in_the_same_place(record, altered):
+    if _has_a_place(signature, altered) and not _in_the_same_place(record, altered):
         return _describe_place(record, altered)
     if not altered.cut_down and _missing_files(record) != _missing_files(witness):
         return "it is about another file than in the original"
     if _has_other_numbers(record, altered):
         return "its message has other numbers than the original's"
     return ""
+
+
+def _has_a_place(signature: Signature, altered: Altered) -> bool:
+    if signature.what == Outcome.TIMEOUT:  # a deadline falls anywhere, but cutting can make an endless loop
+        return altered.cut_down
+    return signature.what in (Outcome.ERROR, Outcome.CRASH, Outcome.HANG)
 
 
 def _in_the_same_place(record: Record, altered: Altered) -> bool:
