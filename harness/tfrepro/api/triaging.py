@@ -91,9 +91,11 @@ def _earlier_report(folder: Path, answer: Answer) -> Triage | None:
         return None
     before = store.load_file(folder, store.ANSWER, Answer)
     made = before.conclusion
-    if before.steps == answer.steps and isinstance(made, Triage) and made.verified:
-        return made if (folder / made.bundle).is_dir() else None
-    return None
+    if not (isinstance(made, Triage) and made.verified and (folder / made.bundle).is_dir()):
+        return None
+    concluded_before = [step.conclusion for step in before.steps]
+    concluded_now = [step.conclusion for step in answer.steps]
+    return made if concluded_before == concluded_now else None
 
 
 def _free_name(folder: Path) -> str:
