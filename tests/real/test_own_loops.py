@@ -20,14 +20,14 @@ def test_each_style_of_loop_has_steps_and_computes_what_it_would_unwatched(tmp_p
     assert (done.result.outcome, done.result.findings) == ("ok", ())
 
     found = done.timeline.series()
-    assert [(str(Series.of(steps[0].series)), [step.examples for step in steps]) for steps in found] == [
-        ("updates of an optimizer", [6] * 5),
-        ("calls of the tf.function prepare", [None] * 14),
-        ("calls of the tf.function train", [8, 8, 3, 8, 8, 3, 8]),
-        ("calls of train_on_batch", [5] * 4),
-        ("batches of Keras fit", [2] * 3),
-        ("calls of a model", [2] * 3),
-        ("calls of a model", [7] * 2),
+    assert [(Series.of(steps[0].series), [step.examples for step in steps]) for steps in found] == [
+        (Series("update"), [6] * 5),
+        (Series("function", "prepare"), [None] * 14),
+        (Series("train_function", "train"), [8, 8, 3, 8, 8, 3, 8]),
+        (Series("train_on_batch"), [5] * 4),
+        (Series("train"), [2] * 3),
+        (Series("model"), [2] * 3),
+        (Series("model"), [7] * 2),
     ]
     for word, steps in (("eager", found[0]), ("compiled", found[2])):
         losses = [float(line.split()[1]) for line in printed.splitlines() if line.startswith(word)]
@@ -69,7 +69,7 @@ def test_a_cache_that_fills_is_no_leak_and_hides_none_once_it_is_full(tmp_path, 
     done = attempt(tmp_path, sizes, source, python=tensorflow_python)
     assert done.result.finding(Kind.MEMORY_GROWTH).details["mib_per_step"] == pytest.approx(3, rel=0.2)
     assert {step.host_mib for step in done.timeline.steps[:100]} == {None}
-    assert "cache was filling" in done.evidence.notes[0]
+    assert "cache" in done.evidence.notes[0]
     assert (tmp_path / "stdout.txt").read_text() == "4 None None\n"
 
 
@@ -80,5 +80,6 @@ def test_a_hang_names_the_fork_that_was_made_after_tensorflow_started(tmp_path, 
         total()
         os.wait() if os.fork() else total()
     """
-    result = attempt(tmp_path, source, python=tensorflow_python, blocked_s=2).result
-    assert (result.outcome, "forked after TensorFlow started" in result.summary) == ("hang", True)
+    done = attempt(tmp_path, source, python=tensorflow_python, blocked_s=2)
+    assert (done.result.outcome, done.evidence.stuck_fork) == ("hang", True)
+    assert "forked" in done.result.summary

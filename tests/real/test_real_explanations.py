@@ -4,11 +4,11 @@ Finding a trouble takes many attempts and is tested elsewhere, so here one attem
 """
 
 import json
-import textwrap
+import re
+from dataclasses import replace
 
 import pytest
 
-from tfrepro.api import searching
 from tfrepro.investigations.explaining import compiles, layers, memory, speed
 from tfrepro.investigations.explaining.inspector import Inspector
 from tfrepro.model import (
@@ -23,39 +23,28 @@ from tfrepro.model import (
     Shift,
     Signature,
 )
-from tfrepro.reports import explanation
 
 pytestmark = pytest.mark.tensorflow
 
 
 @pytest.fixture
-def explained(tmp_path, monkeypatch, tensorflow_python):
-    found = []
+def inspect(investigate):
+    def inspector_of(source, **settings):
+        investigation = investigate(source, **settings)
+        [[witness]] = investigation.sampler.sample(investigation.jobs()[:1], 1)
+        return Inspector(investigation, witness)
 
-    def explain(source, method, *trouble, **keywords):
-        monkeypatch.chdir(tmp_path)
-        (tmp_path / "job.py").write_text(textwrap.dedent(source).lstrip("\n"))
-
-        def search(investigation):
-            [[witness]] = investigation.sampler.sample(investigation.jobs()[:1], 1)
-            found.append(method(Inspector(investigation, witness), *trouble))
-            return found[0]
-
-        keywords = {"device": "cpu", "out": "out", "env": tensorflow_python, **keywords}
-        searching.perform_search("explain", ("job.py",), keywords, lambda _: searching.single_search(search))
-        return found[0]
-
-    return explain
+    return inspector_of
 
 
 def cost(measure, old, new):
     return Cost(Ratio(measure, Shift.SLOWER, old, new, None, None, (3, 3)), 0.1, "old")
 
 
-BAD = {"new_setenv": "BAD=1"}
+BAD = {"BAD": "1"}
 
 
-def test_a_slowdown_is_shared_among_an_op_the_input_and_python(explained):
+def test_a_slowdown_is_shared_among_an_op_the_input_and_python(inspect):
     source = """
         import os, time
         import tensorflow as tf
@@ -73,28 +62,31 @@ def test_a_slowdown_is_shared_among_an_op_the_input_and_python(explained):
             step(tf.tile(x, (96, 1, 1, 1)))
             time.sleep(0.15 * bad)
     """
-    suspects = explained(source, speed.slower, cost(Measure.STEP, 0.01, 0.6), **BAD).suspects
+    suspects = speed.slower(inspect(source, new_variables=BAD), cost(Measure.STEP, 0.01, 0.6)).suspects
     found = {(s.kind, s.name, s.layer, str(s.place or "")) for s in suspects}
     assert (Culprit.OP, "Conv2D", "wide", "job.py:8") in found
     assert (Culprit.PYTHON, "", "", "job.py:15") in found
     assert (Culprit.INPUT, "job.py:6") in {(s.kind, str(s.place)) for s in suspects}
 
 
-def test_an_oom_names_its_line_its_op_and_what_held_the_memory(explained):
+def test_an_oom_names_its_line_its_op_and_what_held_the_memory(inspect):
     source = """
         import tensorflow as tf
         cache = [tf.Variable(shared := tf.zeros((8, 1024, 1024))) for _ in range(3)]
         tf.ones((64, 1024, 1024))
     """
-    where = explanation.where(found := explained(source, memory.exhausted, memory="256MiB"))
-    assert where.startswith(
-        "Fill ran out at job.py:3, asking for 256 MiB; 3 variables made at job.py:2 held 96 MiB"
-    )
-    assert Culprit.TENSORS not in {s.kind for s in found.suspects}  # `shared` is a variable's buffer
-    assert "blocks of 32 MiB" in where
+    suspects = memory.exhausted(inspect(source, memory="256MiB")).suspects
+    foremost = {}
+    for suspect in suspects:
+        foremost.setdefault(suspect.kind, suspect)
+    assert Culprit.TENSORS not in foremost  # `shared` is a variable's buffer
+    op, held, blocks = foremost[Culprit.OP], foremost[Culprit.VARIABLES], foremost[Culprit.BLOCKS]
+    assert (op.name, str(op.place), round(op.new)) == ("Fill", "job.py:3", 256)
+    assert (held.count, str(held.place), round(held.new)) == (3, "job.py:2", 96)
+    assert round(blocks.new / blocks.count) == 32
 
 
-def test_a_leak_of_tensors_names_their_line(explained):
+def test_a_leak_of_tensors_names_their_line(inspect):
     source = """
         import tensorflow as tf
         step, kept = tf.function(lambda x: x + 1), []
@@ -103,12 +95,34 @@ def test_a_leak_of_tensors_names_their_line(explained):
             kept.append(step(passing))
             kept.append(passing[:1])
     """
-    suspects = explained(source, memory.leak).suspects[:2]
-    found = {str(s.place): s.detail for s in suspects if s.kind is Culprit.TENSORS and s.share > 0.3}
-    assert found == {"job.py:5": "1024x1024", "job.py:6": "1x1024, which keeps all of 1024x1024 alive"}
+    shapes = {}
+    for suspect in memory.leak(inspect(source)).suspects[:2]:
+        assert suspect.kind is Culprit.TENSORS
+        assert suspect.share > 0.3
+        shapes[str(suspect.place)] = re.findall(r"\d+x\d+", suspect.detail)
+    # A slice is named with the whole tensor that it keeps alive.
+    assert shapes == {"job.py:5": ["1024x1024"], "job.py:6": ["1x1024", "1024x1024"]}
 
 
-def test_a_layer_a_namesake_a_models_own_weight_and_training_are_told_apart(explained, monkeypatch):
+class Recorded:
+    """Stands for an inspector, and makes each look only once. It can show a single use of a model."""
+
+    def __init__(self, inspector):
+        self.inspector = inspector
+        self.looks = {}
+        self.shown = slice(None)
+
+    def __getattr__(self, name):
+        return getattr(self.inspector, name)
+
+    def look(self, tag, options, *, old, **settings):
+        if (tag, old) not in self.looks:
+            self.looks[tag, old] = self.inspector.look(tag, options, old=old, **settings)
+        look = self.looks[tag, old]
+        return replace(look, seen=replace(look.seen, uses=look.seen.uses[self.shown]))
+
+
+def test_a_layer_a_namesake_a_models_own_weight_and_training_are_told_apart(inspect):
     source = """
         import os
         import numpy as np
@@ -135,9 +149,14 @@ def test_a_layer_a_namesake_a_models_own_weight_and_training_are_told_apart(expl
         model.fit(x, x[:, :2])
         model(x)
     """
-    uses, compare = [], layers._compare  # one recording serves every model, which saves most of the time
-    monkeypatch.setattr(layers, "_compare", lambda *args: uses.append(compare(*args)) or uses[-1])
-    found = explained(source, layers.first_difference, ChangedResult("", "", "", "", Aspect.VALUES), **BAD)
+    # One recording serves every model, which saves most of the time.
+    inspector = Recorded(inspect(source, new_variables=BAD))
+    change = ChangedResult("", "", "", "", Aspect.VALUES)
+    found = layers.first_difference(inspector, change)
+    uses = []
+    for number in range(max(len(look.seen.uses) for look in inspector.looks.values())):
+        inspector.shown = slice(number, number + 1)
+        uses.append(layers.first_difference(inspector, change))
     assert (found, found.compared) == (uses[0], 1)
     assert [(s.kind, s.layer, str(s.place)) for use in uses for s in use.suspects] == [
         (Culprit.LAYER, "odd", "job.py:5"),
@@ -147,7 +166,7 @@ def test_a_layer_a_namesake_a_models_own_weight_and_training_are_told_apart(expl
     ]
 
 
-def test_retracing_is_seen_with_the_log_captured_and_lengths_that_are_relaxed_are_not_blamed(explained):
+def test_retracing_is_seen_with_the_log_captured_and_lengths_that_are_relaxed_are_not_blamed(inspect):
     source = """
         import logging
         import tensorflow as tf
@@ -158,15 +177,13 @@ def test_retracing_is_seen_with_the_log_captured_and_lengths_that_are_relaxed_ar
         for n in range(14):
             sample(tf.ones(n + 1), 1.0 + n % 9)
     """
-
-    def explain(inspector):
-        assert inspector.witness.result.finding(Kind.RETRACING)
-        return compiles.repeated(inspector, Failure(Signature("retracing"), 1, 1))
-
-    assert [s.name for s in explained(source, explain).suspects] == ["temperature"]
+    inspector = inspect(source)
+    assert inspector.witness.result.finding(Kind.RETRACING)
+    found = compiles.repeated(inspector, Failure(Signature("retracing"), 1, 1))
+    assert [s.name for s in found.suspects] == ["temperature"]
 
 
-def test_a_recompile_names_the_op_that_needs_a_constant(explained):
+def test_a_recompile_names_the_op_that_needs_a_constant(inspect):
     source = """
         import tensorflow as tf
         @tf.function(jit_compile=True)
@@ -175,10 +192,10 @@ def test_a_recompile_names_the_op_that_needs_a_constant(explained):
         for n in range(5):
             pad(tf.ones(2), tf.constant(n + 1))
     """
-    found = explained(source, compiles.repeated, Failure(Signature("recompile"), 1, 1))
+    found = compiles.repeated(inspect(source), Failure(Signature("recompile"), 1, 1))
     assert found.subject == "pad"
     assert [(s.name, str(s.place)) for s in found.suspects] == [("zeros", "job.py:4"), ("length", "job.py:6")]
-    assert found.suspects[1].detail.startswith("1, then 2")
+    assert re.findall(r"\d+", found.suspects[1].detail)[:2] == ["1", "2"]
 
 
 @pytest.mark.long
@@ -208,5 +225,5 @@ def test_code_that_autograph_rewrote_survives_a_reduction(cli, tensorflow_python
     assert "starting" in pruned
     assert cli("bundle", "out").returncode == 0
     [issue] = cli.folder.glob("out/bundle-*/issue.md")
-    assert issue.read_text().startswith("# XLA cannot compile ScaleAndTranslate")
+    assert re.search("XLA.*ScaleAndTranslate", issue.read_text().splitlines()[0])
     assert not any(path in issue.read_text() for path in ("site-packages", "tfrepro-copy", cli.folder.name))

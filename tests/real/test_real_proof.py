@@ -3,6 +3,9 @@
 import pytest
 
 import tfrepro
+from support.answers import notes_by_subject
+from tfrepro.model import ExitCode
+from tfrepro.runner import probes
 
 pytestmark = pytest.mark.tensorflow
 
@@ -10,12 +13,10 @@ pytestmark = pytest.mark.tensorflow
 @pytest.mark.long
 def test_doctor_proves_the_cpu(tmp_path, tensorflow_python):
     done = tfrepro.doctor(device="cpu", env=tensorflow_python, prove=True, out=tmp_path / "proof.md")
-    said = {note.subject: note.text for note in done.notes}
-    assert said["tensorflow on cpu"].endswith(
-        "passed arithmetic, a convolution and its gradients, an XLA compile"
-    )
-    assert (
-        said["the whole path on cpu"]
-        == "proved: arithmetic, convolution, xla, hang, stacks, kill, recovery, memory cap"
-    )
-    assert (done.exit_code, "memory cap on cpu" in done.file.read_text()) == (0, True)
+    assert done.exit_code == ExitCode.OK
+    notes = notes_by_subject(done)
+    for part in ("tensorflow", "hang", "stacks", "kill", "recovery", "memory cap", "the whole path"):
+        assert notes[f"{part} on cpu"].status == "ok"
+        assert f"{part} on cpu" in done.file.read_text()
+    for probed in probes.PARTS.values():
+        assert probed in notes["tensorflow on cpu"].text

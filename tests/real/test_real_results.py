@@ -7,8 +7,7 @@ import zlib
 import pytest
 
 import tfrepro
-from tfrepro.api import searching
-from tfrepro.model import OTHER_SEEDS
+from tfrepro.model import OTHER_SEEDS, Change
 from tfrepro.trouble.sampler import experiment_job
 
 pytestmark = pytest.mark.tensorflow
@@ -46,7 +45,10 @@ def test_results_that_are_never_printed_are_compared_and_bundled(cli, tmp_path, 
     assert outputs["loss of Keras fit"].rows == tuple(range(1, 9))
     assert (outputs["predict()"].shape, outputs["predict()"].dtype) == ((16, 1), "float32")
     assert {"loss from evaluate()", "mae from evaluate()"} < outputs.keys()
-    assert done.comparison.cases[0].reasons == ("cross_entropy() at train.py:17: 25 to NaN",)
+    [change] = done.comparison.cases[0].troubles
+    assert (change.name, change.where) == ("cross_entropy()", "train.py:17")
+    assert change.old[0].middle == pytest.approx(25)
+    assert math.isnan(change.new[0].middle)
     assert 'class="overlay"' in (tmp_path / "out/report.html").read_text()
 
     bundle = tfrepro.bundle(done.folder, no_verify=True).folder
@@ -55,27 +57,19 @@ def test_results_that_are_never_printed_are_compared_and_bundled(cli, tmp_path, 
     )
 
 
-def test_reseeded_attempts_draw_other_weights_from_the_scripts_own_seed(cli, monkeypatch, tensorflow_python):
+def test_reseeded_attempts_draw_other_weights_from_the_scripts_own_seed(investigate):
     source = """
         import tensorflow as tf
         tf.keras.utils.set_random_seed(0)
         print("kernel", float(tf.keras.layers.Dense(1)(tf.ones((1, 1)))[0, 0]))
         print("uniform", float(tf.random.uniform(())))
     """
-    monkeypatch.chdir(cli.folder)
-    values = []
-
-    def search(investigation):
-        reseeded = experiment_job(investigation.jobs()[0], OTHER_SEEDS)
-        [records] = investigation.sampler.sample([reseeded], 2)
-        values.extend([output.values for output in r.evidence.outputs.items] for r in records)
-
-    keywords = {"device": "cpu", "out": "out", "env": tensorflow_python}
-    searching.perform_search(
-        "explain", (cli.write("job.py", source),), keywords, lambda _: searching.single_search(search)
-    )
-    assert len(values[0]) >= 2
-    assert all(first != second for first, second in zip(*values, strict=True))
+    investigation = investigate(source)
+    job, _ = investigation.jobs()
+    [[first, second]] = investigation.sampler.sample([experiment_job(job, OTHER_SEEDS)], 2)
+    assert len(first.evidence.outputs.items) >= 2
+    for one, other in zip(first.evidence.outputs.items, second.evidence.outputs.items, strict=True):
+        assert one.values != other.values
 
 
 @pytest.mark.long
@@ -90,10 +84,9 @@ def test_another_seed_is_no_change(cli, tmp_path, tensorflow_python):
         out=tmp_path / "out",
     )
     [case] = done.comparison.cases
-    assert (case.change, case.notes) == (
-        "unchanged",
-        ("some results differ, but by no more than other random seeds move them",),
-    )
+    assert case.change is Change.UNCHANGED
+    [note] = case.notes
+    assert "seeds" in note
     assert 0 < case.coverage.varying < case.coverage.values
 
 

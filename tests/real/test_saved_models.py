@@ -1,5 +1,6 @@
 """Saved models as workloads, on real TensorFlow."""
 
+import re
 import subprocess
 
 import pytest
@@ -48,9 +49,9 @@ ENDINGS = {
     "exported --signature other": "serving_default",
     "two.keras": "Twice",
     "two.keras --import layers --inputs named.npz": "ran",
-    "two.keras --import layers --inputs other.npz": "the model takes extra, words, but --inputs has a, b",
+    "two.keras --import layers --inputs other.npz": "extra, words.*--inputs.*a, b",
     "code.keras": "safe_mode",
-    "code.h5": "--unsafe allows that",
+    "code.h5": "--unsafe",
     "code.keras --unsafe": "ran",
 }
 
@@ -61,7 +62,8 @@ def test_a_model_is_loaded_fed_and_timed(cli, tensorflow_python):
     done = subprocess.run(command, cwd=cli.folder, capture_output=True, text=True)
     endings = [line for line in done.stdout.splitlines() if line.startswith("= ")]
     assert len(endings) == len(ENDINGS), done.stderr
-    assert [line for line, part in zip(endings, ENDINGS.values(), strict=True) if part not in line] == []
+    for line, expected in zip(endings, ENDINGS.values(), strict=True):
+        assert re.search(expected, line)
 
     cli(
         "run",

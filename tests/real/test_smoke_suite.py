@@ -61,7 +61,7 @@ def test_transpose_conv_runs_out_under_the_cap_and_a_smaller_batch_fits(run):
         "first_step",
     )
     assert {"node", "shape", "allocator"} <= oom.finding(Kind.OOM_HOST).details.keys()
-    assert "under an imposed cap" in oom.summary
+    assert "imposed cap" in oom.summary
     assert results["batch_1"].outcome == "ok"
 
 

@@ -4,9 +4,10 @@ import subprocess
 
 import pytest
 
+import tfrepro
 from support.attempts import attempt
 from support.cli import REPOSITORY
-from tfrepro.model import Kind
+from tfrepro.model import ExitCode, Kind, Outcome, Rerun
 
 pytestmark = pytest.mark.tensorflow
 
@@ -52,7 +53,7 @@ def test_a_stuck_generator_is_a_hang_in_the_input_pipeline(tmp_path, tensorflow_
         model.fit(tf.data.Dataset.from_generator(batches, output_signature=spec), verbose=0)
     """
     done = attempt(tmp_path, MODEL, source, python=tensorflow_python, blocked_s=3)
-    assert done.result.summary.startswith("hung in step 4")
+    assert (done.result.outcome, done.evidence.steps) == (Outcome.HANG, 3)
     assert (done.evidence.activity, done.result.stage) == ("blocked", "input_pipeline")
     assert "[native] tensorflow::" in done.stacks
 
@@ -69,9 +70,13 @@ def test_the_allocators_wait_is_no_hang_even_with_a_short_limit(tmp_path, tensor
 def test_the_gpu_cap_reaches_the_options_that_tensorflow_would_start_with(tensorflow_python):
     """No GPU is needed: the context is told of one, and asked for its options without being started."""
     source = """if True:
+        from unittest import mock
+        from tfrepro.worker.imports import ImportWatcher
         from tfrepro.worker.runtime import Runtime
+        watcher = ImportWatcher()
+        Runtime(mock.Mock(), gpu=True, gpu_cap_mib=2048).install(watcher)
+        watcher.install()
         from tensorflow.python.eager import context
-        Runtime._cap_gpus(context.Context, 2048)
         current, gpu = context.context(), context.PhysicalDevice("/physical_device:GPU:0", "GPU")
         current._physical_devices, current._visible_device_list = [gpu], [gpu]
         current._memory_growth_map, current._pluggable_devices = {gpu: True}, []
@@ -95,12 +100,14 @@ def test_a_bundle_that_ends_in_another_xla_error_is_not_verified(cli, tensorflow
     """
     cli.write("choice", "")
     cli("run", cli.write("s.py", source), "--env", tensorflow_python, "--device", "cpu", "--out", "out")
-    assert cli.records()[0].result.summary.startswith("InvalidArgumentError in EagerPyFunc: ")
-    done = cli("bundle", "out")
-    assert (done.returncode, "but it ended: error (InvalidArgumentError in AsString" in done.stdout) == (
-        4,
-        True,
-    )
+    [original] = cli.records()
+    assert original.result.finding(Kind.XLA_UNSUPPORTED).details["op"] == "EagerPyFunc"
+    bundled = tfrepro.bundle(cli.folder / "out")
+    verification = bundled.verification
+    assert (bundled.exit_code, verification.status) == (ExitCode.UNDECIDED, Rerun.DIFFERENT)
+    [rerun] = verification.records
+    assert rerun.result.finding(Kind.XLA_UNSUPPORTED).details["op"] == "AsString"
+    assert "AsString" in verification.detail
 
 
 def test_compiles_are_counted_on_the_release_that_ignores_vmodule(cli):
