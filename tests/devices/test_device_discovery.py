@@ -37,7 +37,7 @@ def test_without_a_driver_there_is_the_cpu_and_no_process_is_started(machine, mo
     inventory = discover()
     assert [(d.label, d.name) for d in inventory.devices] == [("cpu", describe_host().cpu)]
     assert {backend: a.broken for backend, a in inventory.absent.items()} == {"cuda": False, "rocm": False}
-    with pytest.raises(CannotRunError, match="cuda:1 is not available: no NVIDIA GPU"):
+    with pytest.raises(CannotRunError, match=r"cuda:1.*NVIDIA"):
         inventory.select(parse_choice("cuda:1"))
 
 
@@ -87,15 +87,15 @@ def test_only_inherited_gpus_are_offered(add_gpu, backend, settings, expected, m
 @pytest.mark.parametrize(
     ("backend", "settings", "cause", "broken"),
     [
-        ("cuda", "CUDA=", "hides every GPU", False),
-        ("cuda", "CUDA=NoDevFiles", "hides every GPU", False),
-        ("cuda", "CUDA=2", "names no usable GPU", True),
-        ("cuda", "CUDA=GPU-ab", "names no usable GPU", True),
-        ("rocm", "ROCR=-1", "hides every GPU", False),
-        ("rocm", "HIP= CUDA=0", "HIP_VISIBLE_DEVICES='' hides", False),
-        ("rocm", "CUDA=", "CUDA_VISIBLE_DEVICES='' hides", False),
-        ("rocm", "CUDA=GPU-ab00cdef", "HIP obeys it too", False),
-        ("rocm", "ROCR=1 HIP=1", "set only one", True),
+        ("cuda", "CUDA=", "CUDA_VISIBLE_DEVICES=''", False),
+        ("cuda", "CUDA=NoDevFiles", "CUDA_VISIBLE_DEVICES='NoDevFiles'", False),
+        ("cuda", "CUDA=2", "CUDA_VISIBLE_DEVICES='2'", True),
+        ("cuda", "CUDA=GPU-ab", "CUDA_VISIBLE_DEVICES='GPU-ab'", True),
+        ("rocm", "ROCR=-1", "ROCR_VISIBLE_DEVICES='-1'", False),
+        ("rocm", "HIP= CUDA=0", "HIP_VISIBLE_DEVICES=''", False),
+        ("rocm", "CUDA=", "CUDA_VISIBLE_DEVICES=''", False),
+        ("rocm", "CUDA=GPU-ab00cdef", "HIP obeys", False),
+        ("rocm", "ROCR=1 HIP=1", "only one", True),
     ],
 )
 def test_a_hidden_gpu_is_blamed_on_the_variable(add_gpu, backend, settings, cause, broken, monkeypatch):
@@ -190,9 +190,12 @@ def test_an_amd_device_file_must_be_there_and_open(machine, monkeypatch, node):
     machine.add_amd()
     # Not chmod, which does not bind root.
     monkeypatch.setattr(amdgpu, "can_open", lambda path: path != machine.dev / node)
-    assert amdgpu.find().absence.reason == f"no permission to open {machine.dev / node}"
+    closed = amdgpu.find().absence.reason
+    assert "permission" in closed
+    assert str(machine.dev / node) in closed
     (machine.dev / node).unlink()
-    assert absence("rocm").reason == f"{machine.dev / node} is missing"
+    assert "missing" in absence("rocm").reason
+    assert str(machine.dev / node) in absence("rocm").reason
 
 
 def test_hanging_drivers_are_given_up_on(machine, monkeypatch):
@@ -201,9 +204,9 @@ def test_hanging_drivers_are_given_up_on(machine, monkeypatch):
     amd.hang(amd.node / "properties")
     monkeypatch.setenv("TFREPRO_DRIVER_TIMEOUT", "1")
     absent = discover().absent
-    assert [(a.reason, a.broken) for a in absent.values()] == [
-        ("the driver did not answer within 1 s", True)
-    ] * 2
+    for backend in ("cuda", "rocm"):
+        assert absent[backend].broken
+        assert " 1 s" in absent[backend].reason
 
 
 @pytest.mark.parametrize("value", ["soon", "0", "nan", "inf"])

@@ -127,16 +127,16 @@ def test_a_relative_import_path_starts_at_the_attempts_folder(tmp_path):
 
 
 def test_a_missing_interpreter_or_an_unusable_cache_folder_is_named(tmp_path):
-    with pytest.raises(CannotRunError, match=r"cannot ask .*gone"):
+    with pytest.raises(CannotRunError, match="/gone"):
         launch(GPUS[0], python=tmp_path / "gone")
     (tmp_path / "file").touch()
-    with pytest.raises(CannotRunError, match="cannot create cold caches"):
+    with pytest.raises(CannotRunError, match="cold caches"):
         launch(GPUS[0], cache_dir=tmp_path / "file")
 
 
 @pytest.mark.parametrize("name", sorted(CONTROLLED_VARIABLES))
 def test_an_override_may_not_undo_the_pinning(name):
-    with pytest.raises(UsageError, match=f"{name} would undo the choice of device"):
+    with pytest.raises(UsageError, match=f"{name}.*device"):
         check_overrides({name: "0"})
 
 

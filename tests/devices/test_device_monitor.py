@@ -13,11 +13,6 @@ from tfrepro.devices.amdgpu import throttling
 from tfrepro.model import Backend, Device
 
 
-@pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setattr("tfrepro.devices.monitor._STUCK_S", 2)
-
-
 def test_the_cpu_has_no_samples():
     with Monitor(Device(Backend.CPU)) as monitor:
         assert (monitor.read(), monitor.stuck) == ([], False)
@@ -60,7 +55,7 @@ def test_a_fault_at_the_last_moment_is_seen_once(pair):
     ] in fault
 
 
-def test_a_fault_gets_out_ahead_of_a_call_that_hangs(machine, find, eventually, impatient):
+def test_a_fault_gets_out_ahead_of_a_call_that_hangs(machine, find, eventually):
     gpu = machine.add_nvidia()
     with Monitor(find("cuda")[0]) as monitor:
         machine.misbehave("nvmlEventSetWait_v2", "hang")
@@ -76,10 +71,12 @@ def test_a_lost_gpu_is_reported_during_and_after(pair, eventually):
     with Monitor(device) as monitor:
         gpu.lose()
         eventually(lambda: any(sample.lost for sample in monitor.read()))
-    assert is_fault(snapshot(device)) == "the driver reported that the GPU is lost"
+    afterwards = snapshot(device)
+    assert afterwards.lost
+    assert "lost" in is_fault(afterwards)
 
 
-def test_a_hanging_call_leaves_the_monitor_stuck_and_no_process(pair, monkeypatch, eventually, impatient):
+def test_a_hanging_call_leaves_the_monitor_stuck_and_no_process(pair, monkeypatch, eventually):
     gpu, device = pair
     with Monitor(device) as monitor:
         gpu.hang()
@@ -110,8 +107,7 @@ def test_a_hanging_sampler_does_not_outlive_a_killed_harness(pair, eventually):
     gpu, _ = pair
     code = """
 import time
-from tfrepro.devices import Monitor, discover, monitor
-monitor._STUCK_S = 2
+from tfrepro.devices import Monitor, discover
 with Monitor(discover().devices[1]) as monitor:
     print("sampling", flush=True)
     while not monitor.stuck:

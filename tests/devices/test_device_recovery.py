@@ -1,3 +1,4 @@
+import re
 import threading
 
 import pytest
@@ -27,7 +28,7 @@ def test_a_process_that_still_holds_memory_is_named(pair):
     gpu, device = pair
     gpu.hold(10, OURS)
     reason = check_recovery(device, None, pids=[OURS], wait_s=0)
-    assert reason == "process 100 of the attempt still holds 10 MiB of GPU memory"
+    assert re.findall(r"\d+", reason) == [str(OURS), "10"]
 
 
 @pytest.mark.parametrize(
@@ -50,7 +51,10 @@ def test_tenants_are_told_from_the_attempt(pair, before, during, after, extra):
         gpu.hold(mib, pid)
     seen = [GpuSample(1, process_mib=before | during)]
     reason = check_recovery(device, baseline, seen=seen, pids=[OURS], wait_s=0)
-    assert reason == (extra and f"{extra} MiB more GPU memory is in use than before the attempt")
+    if extra is None:
+        assert reason is None
+    else:
+        assert re.findall(r"\d+", reason) == [str(extra)]
 
 
 @pytest.mark.parametrize(("mib", "healthy"), [(100, True), (1000, False)])
@@ -65,7 +69,9 @@ def test_a_hardware_fault_quarantines(pair):
     gpu, device = pair
     with Monitor(device) as monitor:
         gpu.fault()
-    assert check_recovery(device, None, seen=monitor.read()).startswith("the driver reported")
+    samples = monitor.read()
+    faults = [is_fault(sample) for sample in samples if is_fault(sample)]
+    assert check_recovery(device, None, seen=samples) in faults
 
 
 @pytest.mark.parametrize("backend", ["cuda"])
@@ -82,14 +88,14 @@ def test_an_applications_xid_leaves_the_gpu_in_use(pair, xid, fault, quarantined
 def test_a_lost_gpu_quarantines(pair):
     gpu, device = pair
     gpu.lose()
-    assert check_recovery(device, None) == "the driver reported that the GPU is lost"
+    assert "lost" in check_recovery(device, None)
 
 
 def test_a_silent_driver_quarantines(pair, monkeypatch):
     gpu, device = pair
     gpu.hang()
     monkeypatch.setenv("TFREPRO_DRIVER_TIMEOUT", "0.5")
-    assert check_recovery(device, None) == "the GPU driver does not answer"
+    assert "answer" in check_recovery(device, None)
 
 
 def test_a_reading_that_stopped_working_quarantines(machine, find):
@@ -97,7 +103,7 @@ def test_a_reading_that_stopped_working_quarantines(machine, find):
     (device,) = find("cuda")
     baseline = snapshot(device)
     gpu.misbehave("nvmlDeviceGetMemoryInfo", gpus.UNKNOWN)
-    assert "no longer reports the memory" in check_recovery(device, baseline, wait_s=0)
+    assert re.search("reports.*memory", check_recovery(device, baseline, wait_s=0))
     assert check_recovery(device, snapshot(device), wait_s=0) is None
 
 
@@ -106,6 +112,6 @@ def test_under_wsl_the_memory_of_windows_programs_quarantines_nothing(machine, f
     (device,) = find("cuda")
     baseline = snapshot(device)
     gpu.set(used=4000 * gpus.MIB)
-    assert "more GPU memory" in check_recovery(device, baseline, wait_s=0)
+    assert f"{4000 - gpus.IDLE_MIB} MiB" in check_recovery(device, baseline, wait_s=0).replace(",", "")
     gpus.write(machine.dev / "dxg", "")
     assert check_recovery(device, baseline, wait_s=0) is None

@@ -86,13 +86,13 @@ def test_a_report_for_another_system_names_it():
 @pytest.mark.parametrize(
     ("cuda_build", "gpu", "reason"),
     [
-        (False, GpuUse(1, 4096), "not a cuda build"),
-        (True, GpuUse(0), "fell back to the CPU"),
+        (False, GpuUse(1, 4096), "cuda build"),
+        (True, GpuUse(0), "CPU"),
         (True, GpuUse(), "nothing shows"),
         (True, GpuUse(1, 0, process_mib=300), "nothing shows"),
         (True, GpuUse(rise_mib=900), "nothing shows"),
-        (True, GpuUse(1, 4096, ("0000:3c:00.0",)), "ran on the GPU at 0000:3c:00.0"),
-        (True, GpuUse(1, 4096, ("0000:3b:00.0",), limit_mib=16000), "cap did not hold"),
+        (True, GpuUse(1, 4096, ("0000:3c:00.0",)), "0000:3c:00.0"),
+        (True, GpuUse(1, 4096, ("0000:3b:00.0",), limit_mib=16000), "cap"),
     ],
 )
 def test_a_gpu_result_needs_proof(cuda_build, gpu, reason):

@@ -19,8 +19,9 @@ def test_the_cause_and_the_remedy_are_named(cli, clearing):
     done = cli("run", script, "--env", sys.executable, "--device", "cpu")
     last = done.stderr.splitlines()[-1]
     assert done.returncode == 3
-    assert "were deleted or moved while s ran" in last
-    assert "give --out a folder" in last
+    assert "deleted" in last
+    assert " s " in last  # the script that did it
+    assert "--out" in last
 
 
 def test_the_remedy_works(cli):

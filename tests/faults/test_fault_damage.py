@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 
 import pytest
@@ -111,7 +112,7 @@ def test_a_damaged_series_costs_the_page_only_its_charts(out):
     ANY_FILE["cut short"](next(out.glob("attempts/*/steps.csv")))
     assert main(["report", str(out)]) == 0
     page = (out / "report.html").read_text()
-    assert page.count("No charts: steps.csv is damaged") == 1
+    assert len(re.findall(r"steps\.csv[^<]*damaged", page)) == 1
     assert "<svg" in page
 
 

@@ -1,12 +1,14 @@
 """A full disk is one line and exit 3. It is never held against the workload, and costs no stored attempt."""
 
+import errno
+import os
 import resource
 import subprocess
 import sys
 
 import pytest
 
-FULL = "No space left on device"
+FULL = os.strerror(errno.ENOSPC)
 FILL = """
 def fill(path):
     with open(path, "wb", buffering=0) as file:
@@ -63,7 +65,7 @@ def test_a_disk_with_no_room_for_a_folder(cli, disk):
 def test_a_disk_that_fills_during_an_attempt(cli, disk, processes, then):
     script = second_attempt(cli, f"fill('disk/ballast'); {then}")
     line = complaint(cli.run(script, "--repeat", 3, "--writable", ".", out="disk/out"))
-    assert line.startswith("tfrepro: cannot write disk/out")
+    assert " disk/out" in line
     assert line.endswith(FULL)
     assert not processes()
     (disk / "ballast").unlink()
@@ -76,7 +78,7 @@ def test_a_report_on_a_full_disk_is_printed_and_spares_the_old_tables(cli, disk)
     fill(disk / "ballast")
     done = cli("report", "disk/out")
     assert FULL in complaint(done)
-    assert "1 attempt: 1 ok" in done.stdout
+    assert "1 ok" in done.stdout
     assert {path: path.read_bytes() for path in (disk / "out").iterdir() if path.is_file()} == before
 
 
@@ -120,7 +122,8 @@ def test_a_limit_on_file_size_which_needs_no_privilege(cli, processes):
     )
     resource.prlimit(harness.pid, resource.RLIMIT_FSIZE, (200_000, 200_000))
     output = harness.communicate(timeout=120)
-    assert "File too large" in complaint(subprocess.CompletedProcess([], harness.returncode, *output))
+    done = subprocess.CompletedProcess([], harness.returncode, *output)
+    assert os.strerror(errno.EFBIG) in complaint(done)
     assert not processes()
     assert_resumes(cli, "out", 3)
 

@@ -160,8 +160,10 @@ def test_a_single_attempt_runs_in_place_and_several_sides_do_not(machine):
     script = machine.write("train.py", "open('model', 'x').close()")
     done = machine.tfrepro("run", script, "--env", "/usr/bin/python3")
     assert [(r.ok, r.isolation) for r in machine.attempts()] == [(True, machine.isolation)] * 2
-    assert "files of its own" in done.stderr
-    assert "not kept: model" in done.stdout
+    assert [record.evidence.created for record in machine.attempts()] == [("model",)] * 2
+    assert not (machine.folder / "model").exists()
+    assert "--writable" in done.stderr
+    assert ": model" in done.stdout  # it was not kept
     machine.run(script, out=machine.top / "once")
     assert [record.isolation for record in machine.records(machine.top / "once")] == [Isolation.NONE]
     assert (machine.folder / "model").exists()

@@ -1,7 +1,12 @@
+import contextlib
+import os
+import sys
 import types
+from unittest import mock
 
 import pytest
 
+import tfrepro
 from support import fake_tensorflow, gpus
 
 
@@ -15,3 +20,15 @@ def rig(request, cli, tmp_path):
         cli.environ = machine.environ(PYTHONPATH=site, FAKE_BUILD=request.param, COLUMNS="80")
         cli.write("pyproject.toml", '[tool.tfrepro]\nwritable = ["machine"]')  # the stand-in driver's state
         yield types.SimpleNamespace(backend=request.param, gpu=gpu, add=add, machine=machine, site=site)
+
+
+@pytest.fixture
+def doctor(cli):
+    """`tfrepro.doctor` in the command's folder and with its variables, since the command stores no notes."""
+
+    def call(**keywords):
+        variables = {name: os.fspath(value) for name, value in cli.environ.items()}
+        with mock.patch.dict(os.environ, variables, clear=True), contextlib.chdir(cli.folder):
+            return tfrepro.doctor(env=sys.executable, **keywords)
+
+    return call

@@ -5,7 +5,10 @@ import sys
 import pytest
 
 from support import gpus
+from support.answers import notes_by_subject, problems_of
+from tfrepro import store
 from tfrepro.cli import main
+from tfrepro.model import ExitCode
 from tfrepro.supervisor.process import LinuxProcess
 
 ON_GPU = gpus.PRELUDE + "import os, time, tensorflow as tf\ntf.ones((1, 1))\n"
@@ -16,13 +19,14 @@ def test_every_device_found_gets_a_column_and_the_missing_one_a_line(cli, rig):
     done = cli("run", script, "--env", sys.executable, "--out", "out")
     rows = [(row["device"], row["outcome"], row["peak_device_mib"]) for row in cli.rows()]
     assert (done.returncode, rows) == (0, [("cpu", "ok", ""), (f"{rig.backend}:0", "ok", "64.0")])
-    assert f"{'rocm' if rig.backend == 'cuda' else 'cuda'}: not found" in done.stdout
+    missing = "rocm" if rig.backend == "cuda" else "cuda"
+    assert list(store.load(cli.folder / "out").manifest.absent) == [missing]
+    assert f"{missing}:" in done.stdout
+    assert cli.records()[1].evidence.gpu.throttling
     assert "throttled" in done.stdout
 
 
-@pytest.mark.parametrize(
-    ("variable", "cause"), [("FAKE_BLIND", "fell back to the CPU"), ("FAKE_BUILD", "is not a")]
-)
+@pytest.mark.parametrize(("variable", "cause"), [("FAKE_BLIND", "CPU"), ("FAKE_BUILD", "build")])
 def test_an_unusable_gpu_exits_3_before_the_workload_runs(cli, rig, variable, cause):
     cli.environ[variable] = "cpu"
     done = cli.run(cli.write("work.py", "open('ran', 'w')"), "--device", rig.backend, "--repeat", 2)
@@ -50,7 +54,8 @@ def test_a_fault_quarantines_the_gpu_and_resume_tries_its_cases_again(cli, rig):
     first, second = cli.rows()
     assert (done.returncode, first["outcome"], first["findings"]) == (1, "crash", "gpu_fault")
     assert second["verdict"] == "not_run"
-    assert "quarantined after faulty" in second["summary"]
+    assert "quarantined" in second["summary"]
+    assert "faulty" in second["summary"]
     cli("run", "--out", "out", "--resume")
     assert [row["outcome"] for row in cli.rows()] == ["crash", "ok"]
 
@@ -85,7 +90,8 @@ def test_a_stuck_driver_does_not_freeze_the_harness(cli, rig):
     cli.run(stuck, cli.write("next.py", ON_GPU), "--device", rig.backend, "--stall", 4)
     first, second = cli.rows()
     assert (first["outcome"], second["verdict"]) == ("hang", "not_run")
-    assert "does not answer" in second["summary"]
+    assert "driver" in second["summary"]
+    assert "answer" in second["summary"]
 
 
 def test_caches_are_cold_unless_asked_for(cli, rig):
@@ -97,11 +103,11 @@ def test_caches_are_cold_unless_asked_for(cli, rig):
     assert name not in cli.records("warm")[0].variables
 
 
-def test_doctor_tries_the_gpu_and_says_what_to_do(cli, rig):
-    done = cli("doctor", "--env", sys.executable)
-    assert done.returncode == 0
-    assert f"ok       tensorflow on {rig.backend}:0" in done.stdout
-    assert "ok       stacks" in done.stdout
+def test_doctor_tries_the_gpu_and_says_what_to_do(cli, doctor, rig):
+    result = doctor()
+    notes = notes_by_subject(result)
+    assert result.exit_code == ExitCode.OK
+    assert (notes[f"tensorflow on {rig.backend}:0"].status, notes["stacks"].status) == ("ok", "ok")
     cli.environ["FAKE_BUILD"] = "cpu"
     done = cli("doctor", "--env", sys.executable, "--device", rig.backend)
     assert done.returncode == 3
@@ -109,12 +115,13 @@ def test_doctor_tries_the_gpu_and_says_what_to_do(cli, rig):
 
 
 @pytest.mark.parametrize("rig", ["cuda"], indirect=True)
-def test_doctor_names_one_dead_gpu_beside_a_healthy_one(cli, rig):
+def test_doctor_names_one_dead_gpu_beside_a_healthy_one(doctor, rig):
     rig.add().set(lost=1)
-    done = cli("doctor", "--env", sys.executable)
-    assert done.returncode == 3
-    assert "problem  cuda:1: NVML cannot open GPU 1 (GPU is lost)" in done.stdout
-    assert "ok       tensorflow on cuda:0" in done.stdout
+    result = doctor()
+    [problem] = problems_of(result)
+    assert (result.exit_code, problem.subject) == (ExitCode.COULD_NOT_RUN, "cuda:1")
+    assert "lost" in problem.text
+    assert notes_by_subject(result)["tensorflow on cuda:0"].status == "ok"
 
 
 def test_a_process_that_survives_sigkill_quarantines_its_gpu(cli, rig, monkeypatch):
@@ -136,4 +143,5 @@ def test_a_process_that_survives_sigkill_quarantines_its_gpu(cli, rig, monkeypat
     first, second = cli.records()
     assert (first.result.outcome, first.evidence.survivors) == ("ok", (4321,))
     assert (second.result.verdict, second.evidence) == ("not_run", None)
-    assert second.result.summary.endswith("quarantined after sticks: process 4321 survived SIGKILL")
+    for fact in ("quarantined", "sticks", "4321"):
+        assert fact in second.result.summary

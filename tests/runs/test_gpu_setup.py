@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 
 from support import gpus
+from support.answers import only_case, problems_of
 from tfrepro import catalog
-from tfrepro.model import Size, UsageError
+from tfrepro.model import Change, ExitCode, Kind, Size, UsageError
+from tfrepro.runner import probes
 
 ON_GPU = gpus.PRELUDE + "import os, sys, time, tensorflow as tf\ntf.ones((1, 1))\n"
 MISMATCH = "Loaded runtime CuDNN library: 9.1.0 but source was compiled with: 9.3.0."
@@ -34,17 +36,18 @@ def run(cli, rig, *options, **bodies):
         ("XLA", "raise OpError('libdevice not found at ./libdevice.10.bc')"),
     ],
 )
-def test_a_broken_library_stops_only_the_cases_that_need_it(cli, rig, library, fault):
+def test_a_broken_library_stops_only_the_cases_that_need_it(cli, doctor, rig, library, fault):
     cli.environ[f"FAKE_{library}"] = fault
     uses = {"CONVOLUTION": "tf.nn.conv2d()", "XLA": "tf.function(abs)(1)"}
     other = next(code for name, code in uses.items() if name != library)
     done, results = run(cli, rig, needs=uses[library], other=other)
     assert (done.returncode, results) == (3, ["not_run", "ok"])
-    assert "cases that fail for that reason will be not_run" in " ".join(done.stderr.split())
-    doctor = cli("doctor", "--env", sys.executable, "--device", rig.backend)
-    problems = [line for line in doctor.stdout.splitlines() if line.startswith("problem")]
-    assert (doctor.returncode, len(problems)) == (3, 1)
-    assert ("an XLA compile on" if library == "XLA" else "a convolution and its gradients on") in problems[0]
+    assert cli.records()[0].result.setup_failed
+    broken_part = probes.PARTS[library.lower()]
+    assert broken_part in " ".join(done.stderr.split())
+    examined = doctor(device=rig.backend)
+    assert examined.exit_code == ExitCode.COULD_NOT_RUN
+    assert [note.subject for note in problems_of(examined)] == [f"{broken_part} on cuda:0"]
 
 
 @cuda
@@ -73,9 +76,14 @@ if os.environ.get("NEW") and open("count", "a").write("x") and os.path.getsize("
 """
     script = cli.write("flaky.py", ON_GPU + flaky)
     sides = "--old", sys.executable, "--new-setenv", "NEW=1", "--device", "cuda"
-    done = cli("check", script, *sides, "--judge", "failures", "--max-repeat", 4, "--writable", ".")
+    options = "--judge", "failures", "--max-repeat", 4, "--writable", ".", "--out", "out"
+    done = cli("check", script, *sides, *options)
     assert "CUDA_CACHE_PATH" not in done.stdout
-    assert (done.returncode, "attempts failed, since a library" in " ".join(done.stdout.split())) == (3, True)
+    case = only_case(cli.folder / "out")
+    assert (done.returncode, case.change) == (ExitCode.COULD_NOT_RUN, Change.NOT_COMPARED)
+    [lost] = [record for record in cli.records() if record.result.setup_failed]
+    [reason] = case.reasons
+    assert lost.result.summary in reason
 
 
 @cuda
@@ -91,7 +99,8 @@ def test_a_gpu_that_computes_wrongly_runs_nothing(cli, rig):
     cli.environ["FAKE_CONVOLUTION"] = "result = 0"
     done, results = run(cli, rig, fine="")
     assert (done.returncode, results) == (3, ["not_run"])
-    assert "for 15552 in the convolution test" in cli.rows()[0]["summary"]
+    assert "15552" in cli.rows()[0]["summary"]  # what it should have computed
+    assert "convolution" in cli.rows()[0]["summary"]
 
 
 @cuda
@@ -113,7 +122,8 @@ def test_the_versions_of_the_gpus_libraries_are_named_and_so_is_what_cannot_be_l
         )
     done, _ = run(cli, rig, "--setenv", "TF_FORCE_GPU_ALLOW_GROWTH=false", fine="")
     assert cli.records()[0].variables["TF_FORCE_GPU_ALLOW_GROWTH"] == "false"
-    assert "slow_autotune (this TensorFlow does not log it)" in " ".join(done.stdout.split())
+    assert Kind.SLOW_AUTOTUNE in cli.records()[0].result.unmeasured
+    assert Kind.SLOW_AUTOTUNE in done.stdout
     doctor = cli("doctor", "--env", sys.executable, "--device", "cuda").stdout
     for text in (
         doctor,
@@ -129,28 +139,41 @@ reported = [{ memory = "%s" }, { memory = "%s", params = { batch = 2 } }]
 """
 
 
+def run_sized(cli, needs, *options):
+    repro = cli.repro("sized.py", "step(batch)", params="batch=1", tables=NEEDS % needs, top=ON_GPU)
+    return cli.run(repro, "--device", "cuda", "--size", "reported", *options)
+
+
 @cuda
 @pytest.mark.parametrize(
-    ("needs", "options", "batch", "said"),
+    ("needs", "options", "batch", "reduced"),
     [
-        (("16GiB", "4GiB"), (), 8, ""),
-        (("32GiB", "8GiB"), (), 2, "made smaller to fit the GPU: batch=2"),
-        (("32GiB", "8GiB"), ("--param", "batch=6"), 6, ""),
-        (("80GiB", "20GiB"), (), None, "needs 20,480 MiB at reported size, and cuda:0 has 16,384 MiB"),
+        (("16GiB", "4GiB"), (), 8, {}),
+        (("32GiB", "8GiB"), (), 2, {"batch": 2}),
+        (("32GiB", "8GiB"), ("--param", "batch=6"), 6, {}),
     ],
 )
-def test_a_small_card_gets_the_largest_size_that_fits(cli, rig, needs, options, batch, said):
-    repro = cli.repro("sized.py", "step(batch)", params="batch=1", tables=NEEDS % needs, top=ON_GPU)
-    done = cli.run(repro, "--device", "cuda", "--size", "reported", *options)
-    assert done.returncode == (0 if batch else 3)
-    assert [r.case.workload.params["batch"] for r in cli.records() if r.ok] == [batch] * 2 * bool(batch)
-    printed = " ".join(done.stdout.split())
-    assert (said in printed, "made smaller" in printed) == (True, bool(said))
+def test_a_small_card_gets_the_largest_size_that_fits(cli, rig, needs, options, batch, reduced):
+    done = run_sized(cli, needs, *options)
+    assert done.returncode == ExitCode.OK
+    workloads = [record.case.workload for record in cli.records() if record.ok]
+    assert [(workload.params["batch"], workload.reduced) for workload in workloads] == [(batch, reduced)] * 2
+    assert ("smaller" in done.stdout) == bool(reduced)
+    assert ("batch=2" in done.stdout) == bool(reduced)
+
+
+@cuda
+def test_a_card_that_no_size_fits_runs_nothing(cli, rig):
+    done = run_sized(cli, ("80GiB", "20GiB"))
+    assert done.returncode == ExitCode.COULD_NOT_RUN
+    assert [record.skipped for record in cli.records()] == [True, True]
+    for mib in ("20,480", "16,384"):  # needed, and there
+        assert mib in done.stdout
 
 
 def test_the_largest_need_must_be_that_of_the_size_itself(cli):
     path = cli.folder / cli.repro("sized.py", "step()", params="batch=1", tables=NEEDS % ("1GiB", "2GiB"))
-    with pytest.raises(UsageError, match="must be the size itself"):
+    with pytest.raises(UsageError, match=r"needs.*itself"):
         catalog.read_script(path)
 
 

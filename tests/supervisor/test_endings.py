@@ -118,11 +118,26 @@ def test_memory_that_others_took_is_not_blamed_on_the_workload(tmp_path, monkeyp
     assert (result.outcome, result.verdict, result.obstructed) == ("skipped", "not_run", True)
 
 
+def own_cgroup():
+    """Return the folder of this process's memory cgroup under version 1, or else of its only one."""
+    unified = Path("/nonexistent")
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        if "memory" in controllers.split(","):
+            return linux.CGROUPS / "memory" / path.lstrip("/")
+        if not controllers:
+            unified = linux.CGROUPS / path.lstrip("/")
+    return unified
+
+
 @pytest.fixture
 def small_cgroup():
     """A memory cgroup of 150 MiB inside the tests' own."""
-    own = next((f for f in linux._memory_cgroups() if (f / "memory.limit_in_bytes").exists()), None)
-    own = own or next(iter(linux._memory_cgroups()), Path("/nonexistent"))
+    own = own_cgroup()
+    while not own.exists():  # a container sees its own cgroup at the root
+        own = own.parent
+    if not own.is_relative_to(linux.CGROUPS):
+        pytest.skip("needs a memory cgroup")
     group = own / f"tfrepro-test-{uuid.uuid4().hex}"
     try:
         group.mkdir()
@@ -159,9 +174,13 @@ def test_the_kernels_oom_killer_is_told_from_the_guard(tmp_path, small_cgroup):
     ],
 )
 def test_a_cgroup_that_throttles_or_has_a_hidden_parent_bounds_the_guard(tmp_path, monkeypatch, files):
+    monkeypatch.setattr(linux, "CGROUPS", tmp_path)
+    folder = own_cgroup()
+    if not folder.is_relative_to(tmp_path):
+        pytest.skip("needs a memory cgroup")
+    folder.mkdir(parents=True, exist_ok=True)
     for name, text in files.items():
-        (tmp_path / name).write_text(f"{text}\n")
-    monkeypatch.setattr(linux, "_memory_cgroups", lambda: [tmp_path])
+        (folder / name).write_text(f"{text}\n")
     assert linux.available_bytes() == 4000
 
 

@@ -8,6 +8,7 @@ import time
 import pytest
 
 from support.attempts import NATIVE_DEADLOCK, attempt
+from tfrepro.model import Activity, Outcome, Phase, Stop
 from tfrepro.supervisor import stacks, watch
 
 REPRO = """
@@ -24,6 +25,14 @@ def functions(done):
     return [frame.function for thread in done.evidence.threads for frame in thread.frames]
 
 
+def native_frames_of_the_deadlock(done):
+    frames = []
+    for thread in done.evidence.threads:
+        if "deadlock" in [frame.function for frame in thread.frames]:
+            frames += [frame for frame in thread.frames if frame.native]
+    return frames
+
+
 def test_a_native_deadlock_with_the_gil_held_is_a_blocked_hang(tmp_path):
     run = "def run(step):\n    step()\n    step()\n    deadlock()"
     done = attempt(tmp_path, REPRO, NATIVE_DEADLOCK, run, blocked_s=1.5)
@@ -32,7 +41,8 @@ def test_a_native_deadlock_with_the_gil_held_is_a_blocked_hang(tmp_path):
         "blocked",
         "reproduced",
     )
-    assert done.result.summary.startswith("hung in step 3")
+    assert (done.result.phase, done.evidence.steps) == (Phase.STEP, 2)
+    assert "step 3" in done.result.summary
     assert done.result.stage == "lock_wait"
     assert done.evidence.threads[0].holds_gil
     assert "deadlock" in functions(done)
@@ -55,7 +65,8 @@ def test_without_ptrace_faulthandler_gives_the_python_stack(tmp_path):
     """
     done = attempt(tmp_path, seize, NATIVE_DEADLOCK, "deadlock()", blocked_s=1.5)
     assert done.result.outcome == "hang"
-    assert "no native stacks" in done.stacks
+    assert native_frames_of_the_deadlock(done) == []
+    assert "no native" in done.stacks
     assert "deadlock" in functions(done)
 
 
@@ -63,7 +74,8 @@ def test_stack_capture_has_a_deadline(tmp_path, monkeypatch):
     monkeypatch.setattr(stacks, "DEADLINE_S", 0.001)
     done = attempt(tmp_path, NATIVE_DEADLOCK, "deadlock()", blocked_s=1.5)
     assert done.result.outcome == "hang"
-    assert "did not answer" in done.stacks
+    assert native_frames_of_the_deadlock(done) == []
+    assert "not answer" in done.stacks
 
 
 def test_a_spin_after_a_step_is_a_busy_hang(tmp_path):
@@ -74,14 +86,19 @@ def test_a_spin_after_a_step_is_a_busy_hang(tmp_path):
 def test_a_busy_script_with_no_step_may_be_healthy_so_it_times_out(tmp_path):
     done = attempt(tmp_path, "while True: pass", blocked_s=2, busy_s=1, deadline_s=3.5)
     assert (done.result.outcome, done.evidence.activity) == ("timeout", "busy")
-    assert "before any stall limit" in done.result.summary
+    assert done.evidence.stop is Stop.DEADLINE
+    assert "stall" in done.result.summary
 
 
 def test_stdout_is_progress(tmp_path):
     source = "import time\nwhile True:\n    print(end='.')\n    time.sleep(0.1)"
-    result = attempt(tmp_path, source, blocked_s=2, silent_s=2, deadline_s=3.5).result
-    assert result.outcome == "timeout"
-    assert result.summary == "still advancing at the deadline, before any step; no step was seen"
+    done = attempt(tmp_path, source, blocked_s=2, silent_s=2, deadline_s=3.5)
+    assert (done.result.outcome, done.evidence.stop, done.evidence.steps) == (
+        Outcome.TIMEOUT,
+        Stop.DEADLINE,
+        0,
+    )
+    assert "advancing" in done.result.summary
 
 
 def test_a_count_on_stderr_is_progress(tmp_path):
@@ -106,19 +123,24 @@ BESIDE = """
 
 
 @pytest.mark.parametrize(
-    ("afterwards", "summary"),
+    ("afterwards", "outcome"),
     [
-        ("threading.Event().wait()", "hung in step 3: no progress for 2 s, blocked"),
-        ("for _ in range(15): print('saving'); time.sleep(0.2)", ""),
-        ("for _ in range(15): open(__file__ + '.h5', 'a').write('x'); time.sleep(0.2)", ""),
-        ("while True: print('waiting'); time.sleep(0.2)", "in step 3; the last step ended"),
+        ("threading.Event().wait()", Outcome.HANG),
+        ("for _ in range(15): print('saving'); time.sleep(0.2)", Outcome.OK),
+        ("for _ in range(15): open(__file__ + '.h5', 'a').write('x'); time.sleep(0.2)", Outcome.OK),
+        ("while True: print('waiting'); time.sleep(0.2)", Outcome.TIMEOUT),
     ],
 )
-def test_after_a_step_only_the_main_thread_speaks_for_the_script(tmp_path, afterwards, summary):
-    deadline = 4 if "while" in afterwards else 60
+def test_after_a_step_only_the_main_thread_speaks_for_the_script(tmp_path, afterwards, outcome):
+    deadline = 4 if outcome is Outcome.TIMEOUT else 60
     source = f"def afterwards():\n    {afterwards}"
-    result = attempt(tmp_path, REPRO, BESIDE, source, blocked_s=1.7, deadline_s=deadline).result
-    assert (summary in result.summary, result.outcome == "ok") == (True, not summary)
+    done = attempt(tmp_path, REPRO, BESIDE, source, blocked_s=1.7, deadline_s=deadline)
+    assert (done.result.outcome, done.evidence.steps) == (outcome, 2)
+    if outcome is Outcome.HANG:
+        assert (done.evidence.activity, round(done.evidence.quiet_s)) == (Activity.BLOCKED, 2)
+    if outcome is Outcome.TIMEOUT:
+        assert done.evidence.since_step_s > 0
+        assert "last step" in done.result.summary
 
 
 def test_a_pause_of_the_whole_run_is_no_hang(cli):

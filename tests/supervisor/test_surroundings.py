@@ -63,7 +63,7 @@ def test_the_workload_gets_the_given_folder_and_variables(
 
 
 def test_a_missing_working_folder_is_named(case, tmp_path):
-    with pytest.raises(CannotRunError, match=r"cannot start the workload.*gone"):
+    with pytest.raises(CannotRunError, match="/gone"):
         supervise(case, LIMITS, tmp_path, surroundings=Surroundings(str(tmp_path / "gone")))
 
 

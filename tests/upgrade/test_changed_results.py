@@ -175,10 +175,11 @@ def test_a_change_that_needs_a_file_left_behind_is_not_verified(tfrepro, cli, ba
     assert (
         tfrepro("check", cli.write("t.py", source), "--old", bare, "--new-setenv", "BUG=1", *GATE).code == 1
     )
-    assert tfrepro("bundle", "out", "--out", "b").code == ExitCode.UNDECIDED
-    verification = api.load("b").verification
-    assert verification.status is Rerun.DIFFERENT
-    assert all(record.ok for record in (*verification.old_records, *verification.records))
+    bundled = api.bundle("out")
+    verification = bundled.verification
+    assert (bundled.exit_code, verification.status) == (ExitCode.UNDECIDED, Rerun.DIFFERENT)
+    for side in (verification.old_records, verification.records):
+        assert {record.evidence.outputs.items[0].values for record in side} == {(7,)}
     assert "7 to 7" in verification.detail
 
 
