@@ -9,7 +9,7 @@ from support import wheels
 from support.answers import answer_in, conclusion_in, switches_of
 from tfrepro import catalog, store
 from tfrepro.cli import main
-from tfrepro.model import Answer, ExitCode, PackageChange, Start, UsageError
+from tfrepro.model import Answer, ExitCode, PackageChange, Start, Status, UsageError
 from tfrepro.reports import answer as answer_report
 
 HERE = ("--env", sys.executable, "--device", "cpu")
@@ -37,7 +37,10 @@ def test_bisect_holds_companions_and_skips_what_will_not_install(cli, index):
     edge = answer.conclusion
     assert (edge.package, edge.fixing, edge.last, edge.first) == ("widget", False, "1.3", "1.4")
     assert (edge.also_changed, edge.companions) == ((PackageChange("moved", "1.0", "3.0"),), ())
-    assert [row[1] for row in answer.rows] == ["good", "skipped", "good", "bad"]
+    assert [row[0] for row in answer.rows] == ["1.1", "1.2", "1.3", "1.4"]
+    first, uninstallable, last_good, bad = answer.statuses
+    assert (first, last_good, bad) == (Status.CLEAR, Status.CLEAR, Status.SHOWS)
+    assert uninstallable in (Status.OTHER, Status.UNKNOWN)
     assert "moved" in done.stdout
     assert {str(r.case.environment.as_of) for r in cli.records()} >= {"2024-01-15", "2024-04-15"}
 
@@ -92,8 +95,8 @@ def test_a_rejected_value_is_no_boundary(cli):
     done = cli("shrink", sized(cli), *HERE, "--variant", "good", "--boundary", "size", "--out", "out")
     answer = answer_in(cli.folder / "out")
     assert (done.returncode, answer.conclusion) == (ExitCode.UNDECIDED, None)
-    assert "size=8" in answer.headline
-    assert "too large" in answer.headline
+    assert "size=8" in answer.doubt
+    assert "too large" in answer.doubt
 
 
 def test_workarounds_finds_a_python_call_for_a_users_script(cli):

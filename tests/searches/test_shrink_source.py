@@ -341,4 +341,4 @@ def test_a_healthy_script_is_not_reduced(cli):
 def test_a_script_that_does_not_parse_is_not_reduced(cli):
     answer = not_shrunk(cli, "def f(:\n")
     assert answer.trouble.signature.name == "SyntaxError"
-    assert "syntax" in answer.headline
+    assert "syntax" in answer.doubt

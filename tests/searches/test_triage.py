@@ -144,7 +144,7 @@ def test_steps_that_cannot_decide_do_not_stop_the_report(cli):
     assert done.returncode == 0, done.stderr
     steps = steps_in(cli.folder / "out")
     assert steps["newest"].conclusion is None
-    assert "TensorFlow" in steps["newest"].headline
+    assert "TensorFlow" in steps["newest"].doubt
     assert steps["shrink"].conclusion.out_of_time
     assert not steps["workarounds"].decided
     assert "--resume" in done.stdout
@@ -179,8 +179,8 @@ def test_a_run_too_short_to_show_a_leak_says_so(cli, releases):
     done = cli("explain", script, "--env", "2.16.1", "--device", "cpu", "--out", "out")
     answer = answer_in(cli.folder / "out")
     assert (done.returncode, answer.trouble) == (ExitCode.UNDECIDED, None)
-    assert Kind.MEMORY_GROWTH in answer.headline
-    assert "leak" in answer.headline
+    assert Kind.MEMORY_GROWTH in answer.doubt
+    assert "leak" in answer.doubt
 
 
 def explained(cli, source, *args, code=0):

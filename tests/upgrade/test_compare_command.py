@@ -52,6 +52,23 @@ def test_each_case_gets_its_verdict_on_the_screen_and_in_every_file(tfrepro, tmp
     assert [case["change"] for case in data["cases"]] == ["unchanged", "regressed", "not_compared"]
 
 
+@pytest.mark.parametrize(
+    ("new", "code", "verdict"),
+    [
+        (attempts(6), ExitCode.OK, "No regression: 1 unchanged"),
+        (attempts(6, step_s=0.75), ExitCode.FAILURE, "Not safe: 1 regressed"),
+        (attempts(6, workload=OTHER), ExitCode.COULD_NOT_RUN, "Not shown to be safe: 2 not compared"),
+        (attempts(1), ExitCode.UNDECIDED, "Inconclusive: 1 inconclusive"),
+    ],
+)
+def test_the_last_line_says_what_the_exit_code_does(tfrepro, tmp_path, new, code, verdict):
+    """Users act on these words, so they are held to the letter."""
+    save(tmp_path / "a", attempts(6))
+    save(tmp_path / "b", new)
+    result = tfrepro("compare", "a", "b")
+    assert (result.code, result.lines[-1]) == (code, verdict)
+
+
 def test_the_threshold_moves_the_line(tfrepro, tmp_path):
     save(tmp_path / "a", attempts(6))
     save(tmp_path / "b", attempts(6, step_s=0.6))
