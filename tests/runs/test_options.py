@@ -177,6 +177,13 @@ def test_the_options_that_can_hold_a_secret_are_stored_without_it():
     assert redacted >= {"args", "param", "env", "with", "setenv", "sbatch", "upgrade", "old", "old-setenv"}
 
 
+def test_a_fixed_option_may_be_given_again_in_another_spelling():
+    assert storing.resumed("run", RunOptions(), {"executor": "local", "shard": "1/1"}).shard == "1/1"
+    assert storing.resumed("run", RunOptions(shard="2/10"), {"shard": "02/010"}).shard == "02/010"
+    with pytest.raises(UsageError, match="2/10"):
+        storing.resumed("run", RunOptions(shard="2/10"), {"shard": "2/100"})
+
+
 def test_a_resumed_check_asks_for_its_own_flags():
     stored = storing.storable(RunOptions(env=(f"lib @ https://me:{SECRET}@example.invalid/a.whl", "2.22.0")))
     with pytest.raises(UsageError, match="--old and --new"):

@@ -34,13 +34,20 @@ def scan(log: "Text | BinaryIO", *, expect_gpu: bool = False) -> "ScanResult":
     if str(name).lower().endswith(".br"):  # nothing in its content tells
         raise UsageError(f"cannot read {name}: it is a Brotli file; unpack that and scan the log inside")
     try:
-        with open(log, "rb") if isinstance(log, str | os.PathLike) else contextlib.nullcontext(log) as stream:
+        with _opened(log) as stream:
             seen = scan_saved(stream, expect_gpu)
     except (OSError, EOFError, UnreadableError) as error:
         raise UsageError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from error
     return ScanResult(
         exit_code=ExitCode.OK, findings=seen.findings, cut_short=seen.cut_short, notes=seen.notes
     )
+
+
+def _opened(log: "Text | BinaryIO") -> contextlib.AbstractContextManager[BinaryIO]:
+    """Open a path. A stream is the caller's, and stays open."""
+    if isinstance(log, str | os.PathLike):
+        return open(log, "rb")
+    return contextlib.nullcontext(log)
 
 
 @finishing_imports()

@@ -47,6 +47,7 @@ class Option(NamedTuple):
     name: str = ""  # of its flag and its keyword, if that is not the field's name
     short_flag: str = ""
     place: Place = Place.FLAG
+    label: str = ""  # what a message calls it, if it has no flag
     commands: tuple[str, ...] | None = None  # those that have it; None is all that have its dataclass
     help_in: Mapping[str, str] = {}  # for the commands in which it means something else
     single_in: tuple[str, ...] = ()  # the commands in which a repeatable option takes only one value
@@ -101,11 +102,9 @@ class OptionField(NamedTuple):
     @property
     def label(self) -> str:
         """What a message calls it."""
-        if self.option.place is Place.AFTER_DASHES:
-            return "script arguments"
-        if self.option.place is Place.POSITIONAL:
-            return self.key or self.name
-        return self.flag
+        if self.option.place is Place.FLAG:
+            return self.flag
+        return self.option.label or self.name
 
     def help(self, command: str) -> str:
         about = self.option.help_in.get(command, self.option.help).replace("{side}", self.side)

@@ -54,9 +54,9 @@ def _in_searches(about: str) -> dict[str, str]:
     return dict.fromkeys(SEARCHES, about)
 
 
-def _shard_numbers(shard: str | None) -> list[str]:
-    """Return I and N without leading zeros. A whole run is the first of one."""
-    return re.findall("[1-9][0-9]*", shard or "1/1")
+def _plain_shard(shard: str | None) -> str:
+    """Return I/N without leading zeros. A whole run is the first of one."""
+    return re.sub(r"\b0+", "", shard or "1/1")
 
 
 # Several dataclasses have these.
@@ -115,6 +115,7 @@ class RunOptions:
             Many(Text("REPRO|FILE")),
             f"{_WORKLOAD} (default: every built-in repro)",
             place=Place.POSITIONAL,
+            label="scripts",
             help_in=_in_searches(_WORKLOAD),
             key="workloads",
             resume=Resume.ADDED,
@@ -127,6 +128,7 @@ class RunOptions:
             CommandLine(),
             "the script's own arguments",
             place=Place.AFTER_DASHES,
+            label="script arguments",
             commands=_NOT_PYTEST,
             redact=redact_arguments,
             resume=Resume.FIXED_ONCE_BEGUN,
@@ -275,7 +277,7 @@ class RunOptions:
             "run the Ith of N parts, which `tfrepro report` merges",
             commands=_ONLY_RUN,
             resume=Resume.FIXED,
-            comparable=_shard_numbers,
+            comparable=_plain_shard,
         ),
     ] = None
 

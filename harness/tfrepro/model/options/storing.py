@@ -86,5 +86,5 @@ def _meaning(field: OptionField, options: object) -> object:
 
 
 def _as_typed(field: OptionField, options: object) -> str:
-    value = field.value_in(options)
+    value = _meaning(field, options)
     return shlex.join(field.option.form.spell(value)) if value else "none"
