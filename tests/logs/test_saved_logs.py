@@ -16,6 +16,8 @@ from log_fixtures import TEXT, kinds
 
 import tfrepro
 from tfrepro.diagnosis.logs import scan_text
+from tfrepro.diagnosis.logs.packing import UnreadableError
+from tfrepro.diagnosis.logs.saved import NotTextError
 from tfrepro.model import UsageError
 
 LOG = b"Epoch 1\nKilled\n"
@@ -90,39 +92,67 @@ def zipped():
     return buffer.getvalue()
 
 
-REFUSED = [
-    (tar(tarfile.PAX_FORMAT), "tar"),
-    (tar(tarfile.GNU_FORMAT), "tar"),
-    (zipped(), "zip"),
-    (b"\x28\xb5\x2f\xfd" + LOG, "zstd"),
-    (b"\x04\x22\x4d\x18" + LOG, "LZ4"),
-    (b"\x1f\x9d\x90" + LOG, r"\.Z"),
-    (random.Random(0).randbytes(300), "binary data"),
-    (b"Epoch 1\n" * 999 + gzip.compress(LOG), "joined to text"),
-    (bz2.compress(LOG)[:30], "cut short"),
-    (bz2.compress(LOG)[:12] + bytes(99), "damaged"),
-    (b'{"cells": [{"cell_type": "code", "source": "', "damaged notebook"),
-    (b'{"cells": [{"cell_type": "code", "outputs": 3}]}', r"damaged notebook.*cells\[0\]"),
-    (b'{"nbformat": 3, "worksheets": []}', "older than format 4"),
-]
+NOT_TEXT = {
+    "tar": tar(tarfile.PAX_FORMAT),
+    "gnu-tar": tar(tarfile.GNU_FORMAT),
+    "zip": zipped(),
+    "zip-1.0": zipped().replace(b"PK\3\4\x14", b"PK\3\4\n"),
+    "zstd": b"\x28\xb5\x2f\xfd\x04\x58\x79\0\0" + LOG,
+    "lz4": b"\x04\x22\x4d\x18\x64\x40\xa7" + LOG,
+    "compress": b"\x1f\x9d\x90" + LOG,
+    "cpio": b"070701" + b"0" * 104 + b"job.log\0" + LOG,
+    "tfrecord": len(LOG).to_bytes(8, "little") + b"\x93\xa1\xc4\x7f" + LOG,
+    "like-utf-16": b"\x08\0" + random.Random(0).randbytes(600),
+    "random": random.Random(0).randbytes(300),
+    "after-text": b"Epoch 1\n" * 999 + gzip.compress(LOG),
+}
 
 
-@pytest.mark.parametrize(("content", "name"), REFUSED, ids=[name for _, name in REFUSED])
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_what_cannot_be_read_is_refused_by_name(content, name, pack):
-    with pytest.raises(UsageError, match=name):
-        scan(pack(content))
-
-
-def test_brotli_and_endless_layers_are_refused(tmp_path):
-    (tmp_path / "job.log.br").write_bytes(LOG)
-    with pytest.raises(UsageError, match="Brotli"):
-        tfrepro.scan(tmp_path / "job.log.br")
-    content = LOG
-    for _ in range(9):
-        content = gzip.compress(content)
-    with pytest.raises(UsageError, match="more than 8 times"):
+def refusal(content):
+    with pytest.raises(UsageError) as error:
         scan(content)
+    return error.value.__cause__
+
+
+@pytest.mark.parametrize("content", NOT_TEXT.values(), ids=NOT_TEXT)
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_what_is_not_text_is_refused(content, pack):
+    assert type(refusal(pack(content))) is NotTextError
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_each_kind_of_damage_has_its_own_refusal(pack):
+    layered = LOG
+    for _ in range(9):
+        layered = gzip.compress(layered)
+    damaged = [
+        bz2.compress(LOG)[:30],
+        bz2.compress(LOG)[:12] + bytes(99),
+        layered,
+        b'{"cells": [{"cell_type": "code", "source": "',
+        b'{"nbformat": 3, "worksheets": []}',
+        b'{"cells": [{"cell_type": "code", "outputs": 3}]}',
+    ]
+    refusals = [refusal(pack(content)) for content in damaged]
+    assert {type(each) for each in refusals} == {UnreadableError}
+    assert len(set(map(str, refusals))) == len(damaged)
+    assert "cells[0]" in str(refusals[-1])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Caf\xe9 \x1b[0m\nKilled\n".encode("cp1252"),
+        "开始\nKilled\n".encode("gbk"),
+        "开始\nKilled\n".encode("utf-16"),
+        LOG.decode().encode("utf-32-le"),
+        f"\ufeff{LOG.decode()}".encode("utf-32-be"),
+        bytes(5000) + LOG,
+        LOG[:8] + LOG[8:].decode().encode("utf-16-le"),
+    ],
+)
+def test_text_in_any_encoding_is_not_refused(content):
+    assert places(content) == [("oom_host", 2)]
 
 
 def test_a_few_control_characters_are_text():
@@ -133,7 +163,7 @@ def test_a_few_control_characters_are_text():
 def test_findings_beside_binary_data_come_with_a_note():
     result = scan(LOG + gzip.compress(LOG))
     assert kinds(result.findings) == ["oom_host"]
-    assert "not read" in result.notes[0]
+    assert (len(result.notes), scan(LOG).notes) == (1, ())
 
 
 def docker(text, stream="stderr"):

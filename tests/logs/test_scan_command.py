@@ -1,29 +1,36 @@
+import errno
 import gzip
 import io
 import json
+import os
 
 import pytest
 from log_fixtures import TEXT
 
-from tfrepro.cli import _dispatch
-from tfrepro.model import ExitCode, UsageError
+from tfrepro.cli import main
+from tfrepro.diagnosis.logs.saved import NotTextError
+from tfrepro.model import ExitCode
 
 LOG = f"Epoch 1\n{TEXT['oom_device-06']}\n".encode()
 
 
 @pytest.fixture
 def run(capsys, monkeypatch):
-    def run(*arguments, stdin=b"", terminal=False):
+    def run(*arguments, stdin=b"", terminal=False, exit_code=ExitCode.OK):
         stream = io.TextIOWrapper(io.BytesIO(stdin))
         stream.isatty = lambda: terminal
         monkeypatch.setattr("sys.stdin", stream)
-        assert _dispatch(["scan", *map(str, arguments)]) is ExitCode.OK
+        assert main(["scan", *map(str, arguments)]) == exit_code
         return capsys.readouterr()
 
     return run
 
 
-def test_text(run):
+def kinds(printed):
+    return [finding["kind"] for finding in json.loads(printed.out)["findings"]]
+
+
+def test_the_wording_of_a_finding(run):
     assert run(stdin=LOG).out == (
         "oom_device at line 2, 2 matching lines\n"
         "  log          2019-06-11 09:44:13.452114: E\n"
@@ -48,16 +55,19 @@ def test_json_from_a_file_or_a_pipe(run, tmp_path, content):
 
 
 def test_an_unfinished_gzip_is_scanned_with_a_warning(run):
-    out, err = run(stdin=gzip.compress(LOG)[:-8])
-    assert out.startswith("oom_device")
-    assert "cut short" in err
+    whole = run("--json", stdin=gzip.compress(LOG))
+    unfinished = run("--json", stdin=gzip.compress(LOG)[:-8])
+    assert kinds(unfinished) == kinds(whole) == ["oom_device"]
+    assert (whole.err, unfinished.err.count("\n")) == ("", 1)
 
 
 def test_nothing_found(run):
-    assert run().err == "tfrepro: the log is empty\n"
-    assert run("--json").out.split() == ["{", '"findings":', "[]", "}"]
-    assert run(stdin=TEXT["none-13"].encode()).out.startswith("No findings")
-    assert run("--expect-gpu", stdin=TEXT["none-13"].encode()).out.startswith("gpu_setup at line 2\n")
+    empty = run("--json")
+    assert (kinds(empty), empty.err.count("\n")) == ([], 1)
+    healthy = TEXT["none-13"].encode()
+    assert run(stdin=healthy).out == run().out != ""
+    assert kinds(run("--json", stdin=healthy)) == []
+    assert kinds(run("--json", "--expect-gpu", stdin=healthy)) == ["gpu_setup"]
 
 
 def test_no_escape_reaches_the_terminal(run):
@@ -67,21 +77,22 @@ def test_no_escape_reaches_the_terminal(run):
 
 
 def test_bad_input_names_its_cause(run, tmp_path):
-    with pytest.raises(UsageError, match=r"cannot read .*absent: No such file"):
-        run(tmp_path / "absent")
-    with pytest.raises(UsageError, match="Is a directory"):
-        run(tmp_path)
-    with pytest.raises(UsageError, match="needs a log"):
-        run(terminal=True)
-    with pytest.raises(UsageError, match="zstd"):
-        run(stdin=b"\x28\xb5\x2f\xfd" + LOG)
-    with pytest.raises(UsageError, match="cannot read the input"):
-        run(stdin=b"\x1f\x8b" + LOG)
+    def refusal(*arguments, **how):
+        out, err = run(*arguments, **how, exit_code=ExitCode.USAGE)
+        assert (out, err.count("\n")) == ("", 1)
+        return err
+
+    assert f"absent: {os.strerror(errno.ENOENT)}" in refusal(tmp_path / "absent")
+    assert os.strerror(errno.EISDIR) in refusal(tmp_path)
+    assert str(NotTextError()) in refusal(stdin=b"PK\x03\x04\x14\0" + LOG)
+    others = [refusal(terminal=True), refusal(stdin=b"\x1f\x8b" + LOG), refusal(stdin=b"a\x01\x02\0")]
+    assert len(set(others)) == 3
 
 
-def test_a_notebooks_finding_names_its_cell(run):
+def test_a_notebooks_finding_names_its_cell(run, tmp_path):
     cells = [{"cell_type": "markdown"}, {"cell_type": "code", "outputs": [{"text": ["1\n", "Killed\n"]}]}]
-    assert run(stdin=json.dumps({"cells": cells}).encode()).out.startswith(
-        "oom_host at line 2 of cell 2's output\n"
-    )
-    assert "without any output" in run(stdin=json.dumps({"cells": cells[:1]}).encode()).err
+    (tmp_path / "n.IPYNB").write_text(json.dumps({"cells": cells}))
+    (finding,) = json.loads(run(tmp_path / "n.IPYNB", "--json").out)["findings"]
+    assert (finding["kind"], finding["line_number"], finding["details"]["cell"]) == ("oom_host", 2, 2)
+    assert "cell 2" in run(tmp_path / "n.IPYNB").out
+    assert run(stdin=json.dumps({"cells": cells[:1]}).encode()).err.count("\n") == 1

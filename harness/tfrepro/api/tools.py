@@ -31,8 +31,6 @@ def scan(log: "Text | BinaryIO", *, expect_gpu: bool = False) -> "ScanResult":
     if not isinstance(log, str | os.PathLike) and not hasattr(log, "readinto"):
         raise UsageError(f"scan takes a path or a binary stream, not {type(log).__name__}")
     name = log if isinstance(log, str | os.PathLike) else "the input"
-    if str(name).lower().endswith(".br"):  # nothing in its content tells
-        raise UsageError(f"cannot read {name}: it is a Brotli file; unpack that and scan the log inside")
     try:
         with _opened(log) as stream:
             seen = scan_saved(stream, expect_gpu)

@@ -13,6 +13,12 @@ from tfrepro.diagnosis.logs.powershell import PowerShellLines
 LINE_LIMIT = 64 * 1024
 _MARGIN = 2048  # more than any pattern spans on either side of its cue
 _HEAD = 4  # the bytes that show the encoding
+_OPENING = 1024  # bytes
+_MAGIC = 8  # characters that open a format, of which one may happen to be a line feed
+_WITH_A_MARK = ("utf-8-sig", "utf-16", "utf-32")  # of their byte order
+_INVALID = "\ufffd"
+# No terminal has a use for these, and they are a twelfth of any compressed data.
+CONTROLS = bytes([*range(1, 7), *range(0x10, 0x1B), *range(0x1C, 0x20)])
 _HOLE = re.compile(rb"\A\0{2,}")  # what is left of the start of a log that was rotated while open
 
 # Colour and cursor sequences, then titles and hyperlinks. None may cross a line break.
@@ -23,7 +29,9 @@ class Utf8:
     """Converts a stream of text to UTF-8 without NULs."""
 
     def __init__(self) -> None:
-        self._head, self._encoding = b"", ""
+        self._head = b""
+        self._encoding = ""
+        self._opening = b""  # the start of the text, with its NULs
 
     def feed(self, data: bytes, final: bool = False) -> bytes:
         if not self._encoding:
@@ -35,8 +43,25 @@ class Utf8:
             self._decoder = codecs.getincrementaldecoder(self._encoding)("replace")
         if self._encoding != "utf-8":  # decoding and encoding it again would cost a fifth of the scan
             data = self._decoder.decode(data, final).encode()
+        self._opening += data[: _OPENING - len(self._opening)]
         # Without its NULs, UTF-16 that PowerShell's >> appended to a UTF-8 file reads as ASCII.
         return data.replace(b"\0", b"")
+
+    def began_as_text(self) -> bool:
+        """Whether what it was fed begins as a log could, and not with the header of some binary format."""
+        if self._encoding in _WITH_A_MARK:
+            return True
+        text = self._opening.decode(errors="replace")
+        first_line = text.partition("\n")[0]
+        if "\0" in first_line:
+            return False
+        # UTF-16 or UTF-32 is then a guess, which any header with a small number invites.
+        if self._encoding != "utf-8" and _INVALID in text[:-1]:
+            return False
+        # A log may have a control character or a legacy code page, but hardly both in its first line.
+        start = text[: max(len(first_line), _MAGIC)]
+        has_control = any(chr(byte) in start for byte in CONTROLS)
+        return not (has_control and ("\0" in start or _INVALID in start))
 
 
 class LineDecoder:

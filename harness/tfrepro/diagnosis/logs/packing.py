@@ -1,16 +1,15 @@
-"""Unpack a compressed log as a stream. What cannot be unpacked is refused by name, never read as text."""
+"""Unpack a compressed log as a stream."""
 
 import bz2
 import lzma
 import re
-import tarfile
 import zlib
 from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
 
 CHUNK = 1 << 20
-_HEAD = tarfile.BLOCKSIZE
+_HEAD = 16  # bytes, which hold the longest mark of a format
 _MOST_LAYERS = 8
 
 _READ: dict[bytes, Callable[[], Any]] = {
@@ -18,20 +17,6 @@ _READ: dict[bytes, Callable[[], Any]] = {
     rb"\x78[\x01\x9c\xda]": zlib.decompressobj,
     rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)": bz2.BZ2Decompressor,
     rb"\xfd7zXZ\x00|\x5d\x00\x00[\x00-\xff]{2}\xff{8}": lzma.LZMADecompressor,
-}
-_REFUSED = {
-    rb"PK(?:\x03\x04|\x05\x06|\x07\x08)": "a zip archive",
-    rb"7z\xbc\xaf": "a 7z archive",
-    rb"Rar!\x1a\x07": "a RAR archive",
-    rb"MSCF\x00{4}": "a cabinet archive",
-    rb"07070[127][0-9A-Fa-f]{70}": "a cpio archive",
-    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": "a zstd file",
-    rb"\x04\x22\x4d\x18|\x02\x21\x4c\x18": "an LZ4 file",
-    rb"\x5d\x00\x00[\x00-\xff]{7}\x00{3}": "an LZMA file",
-    rb"LZIP[\x00\x01]": "an lzip file",
-    rb"\x89LZO\x00": "an lzop file",
-    rb"\x1f[\x9d\x1e\xa0]": "a compress (.Z) file",
-    rb"\xff\x06\x00\x00sNaPpY|\x82SNAPPY\x00": "a Snappy file",
 }
 
 
@@ -47,17 +32,10 @@ def with_head(head: bytes, chunks: Iterator[bytes], size: int) -> bytes:
 
 
 def _decompressor(head: bytes) -> Any:
-    return next((make() for magic, make in _READ.items() if re.match(magic, head)), None)
-
-
-def _refuse(head: bytes) -> None:
-    form = next((name for magic, name in _REFUSED.items() if re.match(magic, head)), None)
-    if form is None:
-        try:
-            tarfile.TarInfo.frombuf(head[:_HEAD], "utf-8", "replace")
-        except tarfile.HeaderError:
-            return
-    raise UnreadableError(f"it holds {form or 'a tar archive'}; unpack that and scan the log inside")
+    for magic, make in _READ.items():
+        if re.match(magic, head):
+            return make()
+    return None
 
 
 class Unpacker:
@@ -70,7 +48,6 @@ class Unpacker:
         for _ in range(_MOST_LAYERS + 1):
             head = with_head(b"", chunks, _HEAD)
             if not _decompressor(head):
-                _refuse(head)
                 if self.cut_short and not head:
                     raise UnreadableError("it is cut short before its first whole block of compressed data")
                 return chain([head], chunks)
@@ -92,6 +69,5 @@ class Unpacker:
                     self.cut_short = True
                     return
             data = with_head(stream.unused_data.lstrip(b"\0"), chunks, _HEAD)
-        _refuse(data)
         yield data
         yield from chunks

@@ -7,14 +7,20 @@ from itertools import accumulate, chain
 from typing import BinaryIO
 
 from tfrepro.diagnosis.logs import containers, notebook
-from tfrepro.diagnosis.logs.decoding import Utf8
+from tfrepro.diagnosis.logs.decoding import CONTROLS, Utf8
 from tfrepro.diagnosis.logs.packing import CHUNK, Unpacker, UnreadableError, with_head
 from tfrepro.diagnosis.logs.scanner import Scanner, scan_text
 from tfrepro.model import Finding
 
-# No terminal has a use for these, and they are a twelfth of any compressed data.
-_CONTROLS = bytes([*range(1, 7), *range(0x10, 0x1B), *range(0x1C, 0x20)])
 _SAMPLE = 4096
+
+
+class NotTextError(UnreadableError):
+    def __str__(self) -> str:
+        return (
+            "it is not text, or has binary data in it. If it is an archive or is compressed, "
+            "unpack it and scan the log inside; otherwise keep only the text with `strings`"
+        )
 
 
 @dataclass(frozen=True)
@@ -27,8 +33,11 @@ class Scanned:
 def scan_saved(stream: BinaryIO, expect_gpu: bool) -> Scanned:
     """Raises UnreadableError rather than find nothing in what it could not read."""
     unpacker = Unpacker()
-    chunks = _utf8(unpacker.unpacked(iter(lambda: stream.read(CHUNK), b"")))
+    converter = Utf8()
+    chunks = _converted(converter, unpacker.unpacked(iter(lambda: stream.read(CHUNK), b"")))
     head = with_head(b"", chunks, CHUNK)
+    if not converter.began_as_text():
+        raise NotTextError
     if not head:
         return Scanned((), unpacker.cut_short, ("the log is empty",))
     if notebook.is_notebook(head):
@@ -38,32 +47,35 @@ def scan_saved(stream: BinaryIO, expect_gpu: bool) -> Scanned:
     return Scanned(findings, unpacker.cut_short, notes)
 
 
-def _utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    converter = Utf8()
+def _converted(converter: Utf8, chunks: Iterator[bytes]) -> Iterator[bytes]:
     yield from map(converter.feed, chunks)
     yield converter.feed(b"", final=True)
 
 
+def _has_binary(block: bytes) -> bool:
+    if b"\n\x1f\x8b\x08" in block:  # `cat job.log*` puts gzip data after text
+        return True
+    return _is_binary(block[:_SAMPLE]) or _is_binary(block[-_SAMPLE:])
+
+
 def _is_binary(data: bytes) -> bool:
-    counts = [count for byte in _CONTROLS if (count := data.count(byte))]
+    counts = [count for byte in CONTROLS if (count := data.count(byte))]
     return len(counts) > 2 and sum(counts) * 40 > len(data)  # text can have a stray one, or a separator
 
 
 def _scan_log(chunks: Iterator[bytes], expect_gpu: bool) -> tuple[tuple[Finding, ...], tuple[str, ...]]:
-    scanner, binary = Scanner(expect_gpu), False
+    scanner = Scanner(expect_gpu)
+    binary = False
     for block in containers.unwrapped(chunks):
-        # Brotli has no mark to know it by, and `cat job.log*` puts gzip data after text.
-        binary = binary or _is_binary(block[:_SAMPLE]) or b"\n\x1f\x8b\x08" in block
-        binary = binary or _is_binary(block[-_SAMPLE:])
+        binary = binary or _has_binary(block)
         scanner.feed(block)
     scanner.finish()
     findings = scanner.findings()
     if binary and not findings:
-        raise UnreadableError(
-            "it holds binary data, such as Brotli or a compressed file joined to text; "
-            "unpack that, or keep only the text with `strings`"
-        )
-    return findings, ("part of the log is binary or compressed data, which was not read",) * binary
+        raise NotTextError
+    if binary:
+        return findings, ("part of the log is binary or compressed data, which was not read",)
+    return findings, ()
 
 
 def _scan_notebook(content: bytes, expect_gpu: bool) -> tuple[tuple[Finding, ...], tuple[str, ...]]:
