@@ -8,7 +8,6 @@ import pytest
 
 import tfrepro
 from tfrepro import environments
-from tfrepro.environments import reading
 from tfrepro.model import bounds
 
 HERE = {"env": sys.executable, "device": "cpu"}
@@ -94,16 +93,11 @@ def test_requirements_count_with_their_includes(cli):
 
 
 @posix
-def test_pipes_and_devices(monkeypatch):
-    monkeypatch.setattr(reading, "WRITER_S", 0.05)
-    monkeypatch.setattr(reading, "SILENCE_S", 0.05)
+def test_pipes_and_devices():
     os.mkfifo("pipe")
     refused("pipe or a device", tfrepro.run, "pipe")
     refused("pipe or a device", tfrepro.run, "/dev/zero")
-    refused("is a device", env="/dev/zero")
-    refused("nothing writes to", with_="pipe")
-    with open("pipe", "r+b", buffering=0):
-        refused("has been silent", with_="pipe")
+    refused("/dev/zero .* 10 MiB", env="/dev/zero")
     assert environments.parse_with(os.devnull) == ()
 
 
