@@ -5,13 +5,13 @@ A child's exception is not seen here. The supervisor reads it from standard erro
 
 from __future__ import annotations
 
-import functools
 import os
 import signal
 import sys
 import threading
-from typing import Any, Callable
+from typing import Any
 
+from . import hooks
 from .channel import Channel
 from .imports import ImportWatcher
 from .runtime import Runtime
@@ -26,38 +26,57 @@ class Children:
         self._sent: set[tuple[int, int]] = set()  # a pid, or 0 for a group, and the signal sent to it
 
     def install(self, watcher: ImportWatcher) -> None:
-        if hasattr(threading, "excepthook"):  # from Python 3.8
-            threading.excepthook = functools.partial(self._thread_died, threading.excepthook)
+        hooks.wrap(threading, {"excepthook": self._thread_died}, "children")  # from Python 3.8
         if not hasattr(os, "register_at_fork"):
             return
         os.register_at_fork(after_in_child=self._forked)
-        _wrap("kill", before=lambda pid, number: self._sent.add((max(pid, 0), number)))
-        _wrap("killpg", before=lambda group, number: self._sent.add((0, number)))
-        _wrap("system", after=lambda status: self._ended(-1, status))
-        for name in ("wait", "waitpid", "wait3", "wait4"):
-            _wrap(name, after=lambda found: self._ended(found[0], found[1]))
-        watcher.after("multiprocessing.popen_forkserver", self._watch_server)
+        watched = {"kill": self._kill, "killpg": self._kill_group, "system": self._system}
+        watched.update(dict.fromkeys(("wait", "waitpid", "wait3", "wait4"), self._wait))
+        hooks.wrap(os, watched, "children")
+        for name in watched:  # pickle looks each up in the module that defines it
+            setattr(sys.modules[os.name], name, getattr(os, name))
+        hooks.patch(
+            watcher, ["multiprocessing"], ["popen_forkserver:Popen"], {"poll": self._poll}, "children"
+        )
 
-    def _watch_server(self, module: Any) -> None:
-        """Read the status of a fork server's children, which that server waits for."""
-        original = module.Popen.poll
+    def _kill(self, original: Any, args: Any, kwargs: Any) -> Any:
+        if len(args) == 2 and isinstance(args[0], int):
+            self._sent.add((max(args[0], 0), args[1]))
+        return original(*args, **kwargs)
 
-        def poll(child: Any, *args: Any) -> Any:
-            running, code = child.returncode is None, original(child, *args)
-            if running and code is not None and code < 0:
-                self._ended(child.pid, -code)
-            return code
+    def _kill_group(self, original: Any, args: Any, kwargs: Any) -> Any:
+        if len(args) == 2:
+            self._sent.add((0, args[1]))
+        return original(*args, **kwargs)
 
-        module.Popen.poll = poll
+    def _system(self, original: Any, args: Any, kwargs: Any) -> Any:
+        status = original(*args, **kwargs)
+        self._ended(-1, status)
+        return status
 
-    def _thread_died(self, original: Callable[[Any], object], death: Any) -> None:
+    def _wait(self, original: Any, args: Any, kwargs: Any) -> Any:
+        found = original(*args, **kwargs)
+        self._ended(found[0], found[1])
+        return found
+
+    def _poll(self, original: Any, args: Any, kwargs: Any) -> Any:
+        """Read the status of a fork server's child, which that server waits for."""
+        child = args[0]
+        was_running = child.returncode is None
+        code = original(*args, **kwargs)
+        if was_running and code is not None and code < 0:
+            self._ended(child.pid, -code)
+        return code
+
+    def _thread_died(self, original: Any, args: Any, kwargs: Any) -> None:
+        death = args[0]
         if not issubclass(death.exc_type, SystemExit):
             import traceback  # only now, so that the workload's imports are its own
 
             said = traceback.format_exception_only(death.exc_type, death.exc_value)[-1]
             name = getattr(death.thread, "name", "")
             self._channel.send_from_any("thread_died", name=name[:80], exception=said.strip()[:300])
-        original(death)
+        original(*args, **kwargs)
 
     def _forked(self) -> None:
         if self._runtime.started:
@@ -66,26 +85,12 @@ class Children:
     def _ended(self, pid: int, status: int) -> None:
         """`status` is what wait(2) gave. A pid of 0 says that no child had ended."""
         code = os.WEXITSTATUS(status) if os.WIFEXITED(status) else 0
-        number = os.WTERMSIG(status) if os.WIFSIGNALED(status) else (code - 128) * (code - 128 in CRASHES)
+        number = 0
+        if os.WIFSIGNALED(status):
+            number = os.WTERMSIG(status)
+        elif code - 128 in CRASHES:
+            number = code - 128
         # A closed pipe is how a parent ends a child that has written enough.
         on_purpose = number == signal.SIGPIPE or {(pid, number), (0, number)} & self._sent
         if pid and ((number and not on_purpose) or code == 1):
             self._channel.send_from_any("child_ended", signal=number)
-
-
-def _wrap(
-    name: str, before: Callable[..., None] | None = None, after: Callable[[Any], None] | None = None
-) -> None:
-    original = getattr(os, name)
-
-    @functools.wraps(original)
-    def function(*args: Any, **kwargs: Any) -> Any:
-        if before and len(args) == 2 and isinstance(args[0], int):
-            before(*args)
-        result = original(*args, **kwargs)
-        if after:
-            after(result)
-        return result
-
-    for module in (os, sys.modules[original.__module__]):  # pickle looks it up in the second
-        setattr(module, name, function)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import weakref
 from typing import Any, Iterator
 
+from . import hooks
 from .channel import Channel
 from .imports import ImportWatcher
 from .nests import first_leaf, leaves, rows
-from .runtime import ROOTS, Runtime
+from .runtime import Runtime
 from .steps import Stepper
 
 # These hand on their input's elements as they are. A map is taken to keep the number of rows, unless its
@@ -48,22 +48,14 @@ class Caches:
         self._passes = itertools.count()
 
     def install(self, watcher: ImportWatcher) -> None:
-        for root in ROOTS:
-            watcher.after(root + ".python.data.ops.dataset_ops", self._patch)
+        places = ("data.ops.dataset_ops:DatasetV2",)
+        hooks.patch(watcher, hooks.TENSORFLOW_ROOTS, places, {"__iter__": self._begin_pass}, "caches")
 
-    def _patch(self, module: Any) -> None:
-        original = getattr(getattr(module, "DatasetV2", None), "__iter__", None)
-        if original is None:
-            return
-
-        @functools.wraps(original)
-        def begin_pass(dataset: Any) -> Any:
-            iterator = original(dataset)
-            if self._runtime.eager():
-                self._watch(dataset, iterator)
-            return iterator
-
-        module.DatasetV2.__iter__ = begin_pass
+    def _begin_pass(self, original: Any, args: Any, kwargs: Any) -> Any:
+        iterator = original(*args, **kwargs)
+        if self._runtime.eager():
+            self._watch(args[0], iterator)
+        return iterator
 
     def _watch(self, dataset: Any, iterator: Any) -> None:
         caches = [stage for stage in _stages(dataset) if _is_memory_cache(stage) and stage not in self._full]

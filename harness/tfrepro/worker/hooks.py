@@ -7,8 +7,9 @@ import sys
 from typing import Any, Callable, Mapping, Sequence
 
 from .imports import ImportWatcher
-from .runtime import ROOTS
 
+# TensorFlow 1.15 and 2.0 keep their modules under a second name.
+ROOTS = ("tensorflow", "tensorflow_core")
 KERAS_ROOTS = ("keras.src", "keras", "tf_keras.src", *(root + ".python.keras" for root in ROOTS))
 TENSORFLOW_ROOTS = tuple(root + ".python" for root in ROOTS)
 # Where the releases from 1.14 to 2.22 keep each class.
@@ -36,7 +37,7 @@ Hook = Callable[..., Any]  # takes the original method, its arguments and its ke
 def patch(
     watcher: ImportWatcher, roots: Sequence[str], places: Sequence[str], hooks: Mapping[str, Hook], owner: str
 ) -> None:
-    """Hook the methods of the class at each place. One `owner` hooks a method only once."""
+    """Hook the functions at each place: `module:Class`, or a module. One `owner` hooks each only once."""
     for root in roots:
         for place in places:
             module, _, name = place.partition(":")
@@ -54,7 +55,8 @@ def patch_module(watcher: ImportWatcher, name: str, hooks: Mapping[str, Hook], o
 
 def _patch(name: str, hooks: Mapping[str, Hook], owner: str, module: Any) -> None:
     holder = getattr(module, name, None) if name else module
-    wrap(holder, hooks, owner)
+    if holder is not None:
+        wrap(holder, hooks, owner)
 
 
 def wrap(holder: Any, hooks: Mapping[str, Hook], owner: str) -> None:
@@ -64,6 +66,11 @@ def wrap(holder: Any, hooks: Mapping[str, Hook], owner: str) -> None:
         original = getattr(holder, method, None)
         if original is not None and not hasattr(original, mark):
             setattr(holder, method, _hooked(original, hook, mark))
+
+
+def restore(holder: Any, original: Any) -> None:
+    """Take a hook off again."""
+    setattr(holder, original.__name__, original)
 
 
 def _hooked(original: Any, hook: Hook, mark: str) -> Any:

@@ -14,20 +14,14 @@ import weakref
 from types import FrameType
 from typing import Any, Callable
 
+from . import hooks
 from .datasets import batch_size
 from .imports import ImportWatcher
 from .nests import first_leaf, number
 from .outputs import Outputs
 from .steps import Stepper
 
-MODULES = (
-    "keras.src.callbacks.callback_list",  # Keras 3
-    "keras.src.callbacks",  # 2.13 to 2.15
-    "keras.callbacks",  # 2.6 to 2.12
-    "tf_keras.src.callbacks",
-    "tensorflow.python.keras.callbacks",  # 1.14 to 2.5
-    "tensorflow_core.python.keras.callbacks",
-)
+CALLBACK_LISTS = ("callbacks.callback_list:CallbackList", "callbacks:CallbackList")  # Keras 3, and before it
 LOOPS = {"train": "fit", "test": "evaluate", "predict": "predict"}
 DEFAULT_BATCH = 32
 
@@ -61,39 +55,28 @@ class KerasSteps:
         self._running = ""
 
     def install(self, watcher: ImportWatcher) -> None:
-        for name in MODULES:
-            watcher.after(name, self._patch)
-
-    def _patch(self, module: Any) -> None:
-        callbacks = getattr(module, "CallbackList", None)
-        if callbacks is None or "_tfrepro_patched" in vars(callbacks):
-            return
-        callbacks._tfrepro_patched = True
+        observers: dict[str, Callable[..., None]] = {
+            "on_epoch_end": self._epoch,
+            "_call_batch_hook": self._dispatch,  # the way in before TensorFlow 2.2
+        }
         for mode in LOOPS:
-            self._wrap(callbacks, f"on_{mode}_batch_begin", functools.partial(self._begin, mode))
-            self._wrap(callbacks, f"on_{mode}_batch_end", functools.partial(self._end, mode))
-            self._wrap(callbacks, f"on_{mode}_end", self._leave)
-        self._wrap(callbacks, "on_epoch_end", self._epoch)
-        self._wrap(callbacks, "_call_batch_hook", self._dispatch)  # the way in before TensorFlow 2.2
+            observers[f"on_{mode}_batch_begin"] = functools.partial(self._begin, mode)
+            observers[f"on_{mode}_batch_end"] = functools.partial(self._end, mode)
+            observers[f"on_{mode}_end"] = self._leave
+        methods = {name: functools.partial(self._observed, observe) for name, observe in observers.items()}
+        hooks.patch(watcher, hooks.KERAS_ROOTS, CALLBACK_LISTS, methods, "steps")
 
-    def _wrap(self, callbacks: Any, name: str, observe: Callable[..., None]) -> None:
-        original = getattr(callbacks, name, None)
-        if original is None:
-            return
-
-        @functools.wraps(original)
-        def method(instance: Any, *args: Any, **kwargs: Any) -> Any:
-            outer = getattr(self._local, "inside", None)
-            if outer is instance:  # one wrapped method calling another
-                return original(instance, *args, **kwargs)
-            observe(instance, *args, **kwargs)
-            self._local.inside = instance
-            try:
-                return original(instance, *args, **kwargs)
-            finally:
-                self._local.inside = outer
-
-        setattr(callbacks, name, method)
+    def _observed(self, observe: Callable[..., None], original: Any, args: Any, kwargs: Any) -> Any:
+        callbacks = args[0]
+        outer = getattr(self._local, "inside", None)
+        if outer is callbacks:  # one hooked method calling another
+            return original(*args, **kwargs)
+        observe(*args, **kwargs)
+        self._local.inside = callbacks
+        try:
+            return original(*args, **kwargs)
+        finally:
+            self._local.inside = outer
 
     def _dispatch(self, callbacks: Any, mode: str, hook: str, batch: Any, logs: Any = None) -> None:
         if mode in LOOPS:

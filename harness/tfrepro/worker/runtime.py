@@ -13,17 +13,16 @@ import threading
 from types import FrameType, ModuleType
 from typing import Any, Callable
 
+from . import hooks
 from .channel import Channel, identity
 from .imports import ImportWatcher
 
 COMPILE_LOGGERS = "xla_compilation_cache=1,device_compilation_profiler=1"
 VISIBILITY = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
-# TensorFlow 1.15 and 2.0 keep their modules under a second name.
-ROOTS = ("tensorflow", "tensorflow_core")
 _PREPEND_VMODULE = (
     "_ZN4absl12lts_2025012712log_internal14PrependVModuleESt17basic_string_viewIcSt11char_traitsIcEEi"
 )
-_NOT_USERS = (*ROOTS, "keras", "tf_keras", __name__.partition(".")[0])
+_NOT_USERS = (*hooks.ROOTS, "keras", "tf_keras", __name__.partition(".")[0])
 
 
 def is_users(frame: FrameType) -> bool:
@@ -67,14 +66,22 @@ class Runtime:
         self._gpu_peak = 0
         self._has_gpu = False
         self._tf: Any = None
+        self._tracing = threading.local()
 
     def install(self, watcher: ImportWatcher) -> None:
         watcher.before("tensorflow", self._restore_variables)
         watcher.after("tensorflow", self._describe_build)
         watcher.after("tensorflow", _log_compiles)
-        for root in ROOTS:
+        for root in hooks.ROOTS:
             watcher.after(root + ".python.framework.func_graph", self._count_traces)
-            watcher.after(root + ".python.eager.context", self._watch_context)
+        # These act when the workload starts the runtime. Starting it here would break scripts that set it up.
+        starting: dict[str, hooks.Hook] = {
+            "_initialize_physical_devices": self._list_devices,
+            "ensure_initialized": self._initialise,
+        }
+        if self._gpu_cap_mib:
+            starting["_compute_gpu_options"] = functools.partial(self._cap_gpus, self._gpu_cap_mib)
+        hooks.patch(watcher, hooks.TENSORFLOW_ROOTS, ("eager.context:Context",), starting, "runtime")
 
     def adopt(self) -> ModuleType:
         """Begin an attempt in a fork of the process that imported TensorFlow. Returns that module."""
@@ -147,75 +154,46 @@ class Runtime:
         )
 
     def _count_traces(self, module: Any) -> None:
-        original = getattr(module, "func_graph_from_py_func", None)
-        if original is None:
-            return
-        self.traces = 0
-        local = threading.local()
+        if hasattr(module, "func_graph_from_py_func"):
+            self.traces = 0
+            hooks.wrap(module, {"func_graph_from_py_func": self._trace}, "runtime")
 
-        @functools.wraps(original)
-        def trace(*args: Any, **kwargs: Any) -> Any:
-            depth = getattr(local, "depth", 0)
-            if depth == 0:  # loop bodies and inner functions belong to the outer trace
-                self.traces = (self.traces or 0) + 1
-            local.depth = depth + 1
-            try:
-                graph = original(*args, **kwargs)
-            finally:
-                local.depth = depth
-            if depth == 0:
-                self.on_trace(graph)
-            return graph
+    def _trace(self, original: Any, args: Any, kwargs: Any) -> Any:
+        depth = getattr(self._tracing, "depth", 0)
+        if depth == 0:  # loop bodies and inner functions belong to the outer trace
+            self.traces = (self.traces or 0) + 1
+        self._tracing.depth = depth + 1
+        try:
+            graph = original(*args, **kwargs)
+        finally:
+            self._tracing.depth = depth
+        if depth == 0:
+            self.on_trace(graph)
+        return graph
 
-        module.func_graph_from_py_func = trace
+    def _list_devices(self, original: Any, args: Any, kwargs: Any) -> Any:
+        hooks.restore(type(args[0]), original)
+        self._restore_variables()
+        return original(*args, **kwargs)
 
-    def _watch_context(self, module: Any) -> None:
-        """Act when the workload starts the runtime. Starting it here would break scripts that set it up."""
-        context = getattr(module, "Context", None)
-        if hasattr(context, "_initialize_physical_devices"):
-            self._pin_before_listing(context)
-        if hasattr(context, "ensure_initialized"):
-            self._count_gpus(context)
-        if self._gpu_cap_mib and hasattr(context, "_compute_gpu_options"):
-            self._cap_gpus(context, self._gpu_cap_mib)
-
-    def _pin_before_listing(self, context: Any) -> None:
-        original = context._initialize_physical_devices
-
-        def list_devices(*args: Any, **kwargs: Any) -> Any:
-            context._initialize_physical_devices = original
-            self._restore_variables()
-            return original(*args, **kwargs)
-
-        context._initialize_physical_devices = list_devices
-
-    def _count_gpus(self, context: Any) -> None:
-        original = context.ensure_initialized
-
-        def initialise(instance: Any) -> None:
-            original(instance)
-            context.ensure_initialized = original
-            self.started = True
-            count = int(instance.num_gpus())
-            self._has_gpu = self._gpu and count > 0
-            self._channel.send("gpus", count=count)
-
-        context.ensure_initialized = initialise
+    def _initialise(self, original: Any, args: Any, kwargs: Any) -> None:
+        context = args[0]
+        original(*args, **kwargs)
+        hooks.restore(type(context), original)  # every eager op calls it
+        self.started = True
+        count = int(context.num_gpus())
+        self._has_gpu = self._gpu and count > 0
+        self._channel.send("gpus", count=count)
 
     @staticmethod
-    def _cap_gpus(context: Any, cap_mib: int) -> None:
+    def _cap_gpus(cap_mib: int, original: Any, args: Any, kwargs: Any) -> Any:
         """Limit the options on their way to the runtime; the public call clashes with memory growth."""
-        original = context._compute_gpu_options
-
-        def capped(instance: Any) -> Any:
-            options = original(instance)
-            devices = options.experimental.virtual_devices
-            if options.visible_device_list and not devices:
-                devices.add()
-            for device in devices:
-                limits = list(device.memory_limit_mb) or [cap_mib]
-                scale = min(1.0, cap_mib / sum(limits))
-                device.memory_limit_mb[:] = [limit * scale for limit in limits]
-            return options
-
-        context._compute_gpu_options = capped
+        options = original(*args, **kwargs)
+        devices = options.experimental.virtual_devices
+        if options.visible_device_list and not devices:
+            devices.add()
+        for device in devices:
+            limits = list(device.memory_limit_mb) or [cap_mib]
+            scale = min(1.0, cap_mib / sum(limits))
+            device.memory_limit_mb[:] = [limit * scale for limit in limits]
+        return options

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import numbers
-from typing import Any, Callable, Sequence
+from typing import Any, Sequence
 
+from . import hooks
 from .channel import Channel
 from .imports import ImportWatcher
-from .runtime import ROOTS, Runtime
+from .runtime import Runtime
 
 MOST_DRAWS = 256
 STATELESS = ("stateless_random_get_key_counter", "stateless_random_get_key_counter_alg")
@@ -24,47 +24,41 @@ class Seeds:
         self._traced = False
 
     def install(self, watcher: ImportWatcher) -> None:
-        for root in ROOTS:
-            watcher.after(root + ".python.framework.random_seed", self._watch_stateful)
-            watcher.after(root + ".python.ops.gen_stateless_random_ops_v2", self._watch_stateless)
+        roots = hooks.TENSORFLOW_ROOTS
+        hooks.patch(watcher, roots, ("framework.random_seed",), {"get_seed": self._get_seed}, "seeds")
+        stateless = dict.fromkeys(STATELESS, self._get_key)
+        hooks.patch(watcher, roots, ("ops.gen_stateless_random_ops_v2",), stateless, "seeds")
         if "python" in self._streams:
-            self._shift_first_argument(("seed",), __import__("random"))
+            hooks.wrap(__import__("random"), {"seed": self._seed}, "seeds")
         if "numpy" in self._streams:
-            shift = functools.partial(self._shift_first_argument, ("seed", "default_rng"))
-            watcher.after("numpy.random", shift)
+            seeding = dict.fromkeys(("seed", "default_rng"), self._seed)
+            hooks.patch_module(watcher, "numpy.random", seeding, "seeds")
 
-    def _watch_stateful(self, module: Any) -> None:
-        def get_seed(original: Any, *args: Any, **kwargs: Any) -> Any:
-            first, second = original(*args, **kwargs)
-            self._drew(None if first is None else (first, second))
-            shifts = second is not None and "tensorflow" in self._streams
-            return first, second + self._shift if shifts else second
+    def _get_seed(self, original: Any, args: Any, kwargs: Any) -> Any:
+        first, second = original(*args, **kwargs)
+        self._drew(None if first is None else (first, second))
+        if second is not None and "tensorflow" in self._streams:
+            second = second + self._shift
+        return first, second
 
-        _wrap(module, "get_seed", get_seed)
+    def _get_key(self, original: Any, args: Any, kwargs: Any) -> Any:
+        named = dict(kwargs)
+        seed = args[0] if args else named.pop("seed")
+        self._drew(seed)
+        if "tensorflow" in self._streams:
+            listed = isinstance(seed, (list, tuple))
+            seed = [part + self._shift for part in seed] if listed else seed + self._shift
+        return original(seed, *args[1:], **named)
 
-    def _watch_stateless(self, module: Any) -> None:
-        def get_key(original: Any, seed: Any, *args: Any, **kwargs: Any) -> Any:
-            self._drew(seed)
-            if "tensorflow" in self._streams:
-                listed = isinstance(seed, (list, tuple))
-                seed = [part + self._shift for part in seed] if listed else seed + self._shift
-            return original(seed, *args, **kwargs)
+    def _seed(self, original: Any, args: Any, kwargs: Any) -> Any:
+        """Shift the first argument, which Python names `a` and NumPy `seed`."""
+        named = dict(kwargs)
+        for name in named.keys() & {"a", "seed"}:
+            named[name] = self._shifted(named[name])
+        return original(*map(self._shifted, args[:1]), *args[1:], **named)
 
-        for name in STATELESS:
-            _wrap(module, name, get_key)
-
-    def _shift_first_argument(self, names: Sequence[str], module: Any) -> None:
-        def shifted(value: Any) -> Any:
-            return (int(value) + self._shift) % 2**32 if isinstance(value, numbers.Integral) else value
-
-        def seed(original: Any, *args: Any, **kwargs: Any) -> Any:
-            named = {
-                name: shifted(value) if name in ("a", "seed") else value for name, value in kwargs.items()
-            }
-            return original(*map(shifted, args[:1]), *args[1:], **named)
-
-        for name in names:
-            _wrap(module, name, seed)
+    def _shifted(self, value: Any) -> Any:
+        return (int(value) + self._shift) % 2**32 if isinstance(value, numbers.Integral) else value
 
     def _drew(self, seed: Any) -> None:
         traced = not self._runtime.eager()
@@ -79,9 +73,3 @@ def _known(seed: Any) -> list[int]:
         return [int(part) for part in (seed if isinstance(seed, (list, tuple)) else seed.__array__())]
     except (AttributeError, NotImplementedError, TypeError, ValueError):
         return []
-
-
-def _wrap(module: Any, name: str, hook: Callable[..., Any]) -> None:
-    original = getattr(module, name, None)
-    if original is not None:
-        setattr(module, name, functools.wraps(original)(lambda *a, **k: hook(original, *a, **k)))
