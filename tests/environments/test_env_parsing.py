@@ -40,16 +40,16 @@ def test_keywords():
     ("text", "cause"),
     [
         ("", "empty"),
-        (",", "does not exist"),
-        ("defualt", "defualt does not exist"),
-        ("requirements.txt", "requirements.txt does not exist"),
-        ("./venv/bin/python", "does not exist"),
-        (".venv", ".venv does not exist"),
-        ("tensorflow=2.19.1", "a pin takes =="),
-        ("keras 3.10.0", "3.10.0 stands alone"),
-        ("tensorflow==", "not a requirement"),
-        ("2.19.1 --upgrade", "not a requirement"),
-        (".", "not a virtual environment"),
+        (",", "^, "),
+        ("defualt", "^defualt "),
+        ("requirements.txt", "^requirements.txt "),
+        ("./venv/bin/python", "^./venv/bin/python "),
+        (".venv", "^.venv "),
+        ("tensorflow=2.19.1", "'tensorflow=2.19.1'.*=="),
+        ("keras 3.10.0", " 3.10.0 .*=="),
+        ("tensorflow==", "^'==?'|^'tensorflow=='"),
+        ("2.19.1 --upgrade", "^'--upgrade'"),
+        (".", "bin/python"),
     ],
 )
 def test_bad_input_names_its_cause(text, cause, tmp_path, monkeypatch):
@@ -151,17 +151,17 @@ def test_a_file_with_includes_options_and_paths(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("# nothing\n", "lists no requirements"),
-        ("numpy\n-r r.txt\n", "includes itself"),
-        ("numpy\n\n-r gone.txt\n", "line 3: gone.txt does not exist"),
-        ("numpy=1.26.4=py311h08b1b3b_0\n", "line 1: .* a pin takes =="),
-        ("Package    Version\n", "line 1: .* not a requirement"),
-        ("-r\n", "--requirement needs a value"),
-        ("-e six\n", "six does not exist"),
-        ("six --config-settings a=b\n", "unknown option --config-settings"),
-        ("--frobnicate\n", "unknown option --frobnicate"),
+        ("# nothing\n", r"r\.txt [^,]*$"),
+        ("numpy\n-r r.txt\n", r"line 2: .*r\.txt"),
+        ("numpy\n\n-r gone.txt\n", "line 3: gone.txt"),
+        ("numpy=1.26.4=py311h08b1b3b_0\n", "line 1: .*=="),
+        ("Package    Version\n", "line 1: 'Package"),
+        ("-r\n", "line 1: --requirement"),
+        ("-e six\n", "line 1: six "),
+        ("six --config-settings a=b\n", "line 1: .*--config-settings"),
+        ("--frobnicate\n", "line 1: .*--frobnicate"),
         ("six @ file:///croot/six_1/work\n", "pip list --format=freeze"),
-        ("PK\3\4\0\0\0", "neither a text file"),
+        ("PK\3\4\0\0\0", "interpreter"),
     ],
 )
 def test_a_bad_file_names_the_line(tmp_path, text, cause):
@@ -224,33 +224,49 @@ def test_a_file_includes_others_by_url(tmp_path, monkeypatch):
         file.write_text(f"-r {url}")
         assert parse(str(file)).lines == ("tensorflow-cpu==2.19.1", "--constraint numpy<2")
         file.write_text(f"-r {url}.gone?token=hunter2")
-        with pytest.raises(UsageError, match=r"line 1: .*gone does not exist") as missing:
+        with pytest.raises(UsageError, match=r"line 1: .*base.txt.gone ") as missing:
             parse(str(file))
-    with pytest.raises(CannotRunError, match="cannot read") as unreachable:
+    with pytest.raises(CannotRunError, match=r"base\.txt") as unreachable:
         parse(str(file))
     assert "hunter2" not in f"{missing.value} {unreachable.value}"
 
 
 def test_with_takes_any_name_but_no_missing_file():
     assert parse_with("pandas") == ("pandas",)
-    with pytest.raises(UsageError, match="does not exist"):
+    with pytest.raises(UsageError, match="extra-requirements"):
         parse_with("extra-requirements.txt")
+
+
+def test_a_suffix_means_the_same_in_any_case(tmp_path):
+    for name in ("six-1-py3-none-any.WHL", "six-1.TAR.GZ", "env.YML"):
+        (tmp_path / name).write_text("six")
+    (tmp_path / "R.TXT").write_text("#!comment\nnumpy<2")
+    (tmp_path / "R.TXT").chmod(0o755)
+    (tmp_path / "pyproject.TOML").write_text("[project]\ndependencies = ['numpy<2']")
+    assert parse("R.TXT", tmp_path).lines == parse("pyproject.TOML", tmp_path).lines == ("numpy<2",)
+    assert parse_with("six-1-py3-none-any.WHL", tmp_path) == (
+        f"six @ {tmp_path.as_uri()}/six-1-py3-none-any.WHL",
+    )
+    assert parse("six-1.TAR.GZ", tmp_path).lines == (f"{tmp_path.as_uri()}/six-1.TAR.GZ",)
+    for name in ("env.YML", "absent.TXT"):
+        with pytest.raises(UsageError, match=name):
+            parse_with(name, tmp_path)
 
 
 def test_dates():
     assert parse_date("2024-04-01") == datetime.date(2024, 4, 1)
     with pytest.raises(UsageError, match="YYYY-MM-DD"):
         parse_date("01/04/2024")
-    with pytest.raises(UsageError, match="future"):
+    with pytest.raises(UsageError, match="2999-01-01"):
         parse_date("2999-01-01")
 
 
 def test_pin_replaces_one_package_and_keeps_its_extras():
     spec = pin("TensorFlow", "2.18.0", parse("tensorflow[and-cuda]==2.22.0 keras==3.15.1"))
     assert (spec.label, spec.lines) == ("2.18.0", ("tensorflow[and-cuda]==2.18.0", "keras==3.15.1"))
-    with pytest.raises(UsageError, match="never changes"):
+    with pytest.raises(UsageError, match="pip freeze"):
         pin("keras", "3.0.0", parse(sys.executable))
-    with pytest.raises(UsageError, match="not a release"):
+    with pytest.raises(UsageError, match="keras==three"):
         pin("keras", "three")
 
 
@@ -269,5 +285,5 @@ def test_relative_paths_start_from_base_and_keep_their_labels(tmp_path, monkeypa
     specs = [parse(text, base) for text in places]
     assert (specs, [parse_with(text, base) for text in places[2:]]) == expected
     assert [spec.label for spec in specs[:3]] == ["began here", "began here", "dist/r.txt"]
-    with pytest.raises(UsageError, match="does not exist"):
+    with pytest.raises(UsageError, match=r"pins\.txt"):
         parse("began here/pins.txt", base)

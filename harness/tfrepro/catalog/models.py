@@ -51,7 +51,7 @@ def _damage(path: Path) -> str:
         start = file.read(32)
     if start.startswith(b"version https://git-lfs"):
         return "it is a Git LFS pointer; run `git lfs pull`"
-    if path.name.endswith(".weights.h5"):
+    if path.name.lower().endswith(".weights.h5"):
         return "it holds only weights"
     if start.startswith(_HDF5):  # which releases before 2.12 also saved as .keras
         return ""

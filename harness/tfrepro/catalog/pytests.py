@@ -1,7 +1,6 @@
 """Tell a file of tests from a script, and make a script that runs one test."""
 
 import ast
-import fnmatch
 import json
 import re
 import sys
@@ -37,7 +36,8 @@ if __name__ == "__main__":
 
 
 def named_as_tests(name: str) -> bool:
-    return any(fnmatch.fnmatch(PurePath(name).name, pattern) for pattern in ("test_*.py", "*_test.py"))
+    path = PurePath(name)
+    return path.suffix.lower() == ".py" and (path.stem.startswith("test_") or path.stem.endswith("_test"))
 
 
 def holds_tests(path: Path) -> bool:

@@ -50,6 +50,8 @@ class _MainCall:
 
     def statement(self) -> ast.stmt | None:
         """Return the top-level statement that leads to the call, unless the file may do other work."""
+        if self._is_benchmark():
+            return None
         return self._find(self._tree.body, frozenset())
 
     def has_set_up(self) -> bool:
@@ -62,6 +64,11 @@ class _MainCall:
                 continue
             return not (isinstance(node, ast.Expr) and self._is_main(_without_exit(node.value)))
         return False
+
+    def _is_benchmark(self) -> bool:
+        """Whether it has only benchmarks, which `tf.test.main()` runs without unittest."""
+        classes = [node for node in self._tree.body if isinstance(node, ast.ClassDef)]
+        return not self._has_cases and any("Benchmark" in node.name for node in classes)
 
     def _find(self, body: Sequence[ast.stmt], entered: frozenset[str]) -> ast.stmt | None:
         for node in body:
@@ -145,6 +152,14 @@ def calls_main(tree: ast.Module | None) -> bool:
 def has_set_up(tree: ast.Module | None) -> bool:
     """Whether a `__main__` block prepares for the tests before it calls `main`."""
     return tree is not None and _MainCall(tree).has_set_up()
+
+
+def left_to_pytest(tree: ast.Module | None) -> list[str]:
+    """Return the names of the file's tests that unittest passes over."""
+    if tree is None:
+        return []
+    tests = pytests.unused_tests(tree, tree.body)
+    return [getattr(node, "name", "") for node in tests if not getattr(node, "bases", None)]
 
 
 def runs_own_tests(tree: ast.Module | None, test: str | None = None) -> bool:

@@ -69,7 +69,10 @@ def _read(path: Path, test: str | None, base: Path) -> Script:
     if script.report is not None and test is None:
         return script
     if unittests.runs_own_tests(tree):
-        return _with_header(_of_project(SourceKind.UNITTEST, name, full, test or "", base), script)
+        tests = _with_header(_of_project(SourceKind.UNITTEST, name, full, test or "", base), script)
+        if any(module == "pytest" for _, module in imports.imports(tree)):
+            return replace(tests, dependencies=(*tests.dependencies, "pytest"))
+        return tests
     if pytests.holds_tests(full) or unittests.calls_main(tree):  # the latter cannot start as a script
         return _of_project(SourceKind.TEST, name, full, "", base)
     return script
@@ -214,20 +217,24 @@ def resolve(scripts: Sequence[Script], choices: Choices) -> list[Entry]:
 def tests_of(suite: Entry, found: Iterable[tuple[str, str]], directory: Path) -> list[Entry]:
     """Return an entry for each of the tests, given by path and name, that the suite's own name selects."""
     entries: list[Entry] = []
-    wanted, files = suite.workload.target, dict[str, Workload]()
+    files: dict[str, Workload] = {}
     for path, test in found:
-        inner, outer = (test, wanted) if len(test) > len(wanted) else (wanted, test)
-        if outer and not (inner == outer or inner.startswith((f"{outer}::", f"{outer}["))):
+        if not _overlap(test, suite.workload.target):
             continue
         if path not in files:
             files[path] = source_of(replace(suite.workload, path=path)).identified(directory)
-        name = pytests.node_id(Path(os.path.relpath(path, os.path.realpath(directory))).as_posix(), test)
-        entries.append(
-            Entry(suite.script, replace(files[path], name=name, target=test), position=len(entries))
-        )
+        relative = Path(os.path.relpath(path, os.path.realpath(directory))).as_posix()
+        workload = replace(files[path], name=pytests.node_id(relative, test), target=test)
+        entries.append(Entry(suite.script, workload, position=len(entries)))
     # A file that fails to load on one side is known by the tests that it has on the other.
     with_tests = {entry.workload.path for entry in entries if entry.workload.target}
     return [entry for entry in entries if entry.workload.target or entry.workload.path not in with_tests]
+
+
+def _overlap(one: str, other: str) -> bool:
+    """Whether either name within a file takes in the other. An empty name is the whole file."""
+    outer, inner = sorted((one, other), key=len)
+    return not outer or inner == outer or inner.startswith((f"{outer}::", f"{outer}["))
 
 
 def _bare(script: Script) -> Workload:

@@ -25,18 +25,20 @@ class Project:
 
 
 def is_project_file(path: Path) -> bool:
-    return bool(re.fullmatch(r"pyproject\.toml|uv\.lock|pylock(\.[^.]+)?\.toml", path.name))
+    return bool(re.fullmatch(r"pyproject\.toml|uv\.lock|pylock(\.[^.]+)?\.toml", path.name.lower()))
 
 
 def read(path: Path) -> Project:
     """Raises UsageError if the file is damaged, or a lock is stale. It never changes the project."""
-    folder, document = path.absolute().parent, _load(path)
-    beside = path.with_name(PYPROJECT)
+    folder = path.absolute().parent
+    document = _load(path)
+    name = path.name.lower()
+    beside = path if name == PYPROJECT else path.with_name(PYPROJECT)
     project = _load(beside) if beside.is_file() else {}
     try:
-        if path.name == PYPROJECT:
+        if name == PYPROJECT:
             lines = requirements.parse([*_own(project), *_declared(project, path)], folder)
-        elif path.name == "uv.lock":
+        elif name == "uv.lock":
             lines = _exported(path)
         else:
             lines = _locked(Pylock.from_dict(document), project, path)
@@ -58,15 +60,18 @@ def _load(path: Path) -> dict[str, Any]:
 
 def _own(project: dict[str, Any]) -> list[str]:
     """As for uv, a project without a build system only has dependencies."""
-    return ["-e ."] * bool(project.get("tool", {}).get("uv", {}).get("package", "build-system" in project))
+    settings = project.get("tool", {}).get("uv", {})
+    is_package = settings.get("package", "build-system" in project)
+    return ["-e ."] if is_package else []
 
 
 def _declared(project: dict[str, Any], path: Path) -> Iterator[str]:
     """Yield its dependencies and default groups, from which the TensorFlow build is known."""
     if not ("project" in project or _own(project)):
         raise UsageError(f"{path} describes no project: it has neither [project] nor [build-system]")
-    settings, groups = project.get("tool", {}).get("uv", {}), project.get("dependency-groups", {})
-    chosen = settings.get("default-groups", ["dev"] * ("dev" in groups))
+    settings = project.get("tool", {}).get("uv", {})
+    groups = project.get("dependency-groups", {})
+    chosen = settings.get("default-groups", ["dev"] if "dev" in groups else [])
     needed = project.get("project", {}).get("dependencies", [])
     elsewhere = set(map(canonicalize_name, settings.get("sources", {})))
     grouped = resolve_dependency_groups(groups, *(groups if chosen == "all" else chosen))

@@ -140,6 +140,10 @@ def unbounded(line: str) -> str:
     return str(wanted)
 
 
+def is_archive(name: str) -> bool:
+    return name.lower().endswith(ARCHIVES)
+
+
 def as_url(location: str, *folders: Path) -> str:
     """Return a URL as it is, and a path as a `file:` URL. Raises UsageError if no folder has the path."""
     return location if "://" in location else _existing(location, folders).as_uri()
@@ -178,7 +182,7 @@ def _read(file: Path | str, base: Path, parents: tuple[Path | str, ...], taken: 
     identity = file.resolve() if isinstance(file, Path) else file
     if identity in parents:
         raise UsageError(f"{shown} includes itself")
-    if shown.endswith(_OTHER_FORMATS) or Path(shown).name == "Pipfile":
+    if shown.lower().endswith(_OTHER_FORMATS) or Path(shown).name == "Pipfile":
         raise UsageError(f"{shown} is not a requirements file: export one, as `pip freeze` or `uv export` do")
     folders = (file.parent, base) if isinstance(file, Path) else (base,)
     parents = (*parents, identity)
@@ -268,7 +272,7 @@ def _installable(line: str, folders: tuple[Path, ...], editable: bool = False) -
     assert parts  # every part is optional
     name, extras, location, fragment, last_extras, marker = parts.groups("")
     extras, marker = extras or last_extras, re.sub(r"^\s*;\s*", " ; ", marker)
-    is_path = re.search(r"[/\\]|^(\.|~|file:)", location) or location.endswith(_FILE_SUFFIXES)
+    is_path = re.search(r"[/\\]|^(\.|~|file:)", location) or location.lower().endswith(_FILE_SUFFIXES)
     if _URL.match(location):
         url = location + fragment
     elif name or editable or is_path:
@@ -278,10 +282,10 @@ def _installable(line: str, folders: tuple[Path, ...], editable: bool = False) -
         if _is_project(project := path / "".join(re.findall(r"subdirectory=([^&]*)", fragment))):
             # Editable even if not asked for: a copy in a cached environment would hide later edits.
             return [f"-e {project.as_uri()}{extras}{marker}{hashes(line)}"]
-        if not path.name.endswith(ARCHIVES):
+        if not is_archive(path.name):
             raise UsageError(f"{location} is not a wheel, a .tar.gz or .zip archive, or a Python project")
         url = location if name and location.startswith("file:///") else path.as_uri()
-        url += fragment if name or path.suffix == ".whl" else ""  # uv takes one only after a name
+        url += fragment if name or path.suffix.lower() == ".whl" else ""  # uv takes one only after a name
     else:
         return [_normalised(text) + hashes(line)]
     if package := name or _wheel_name(url):  # so that a TensorFlow wheel is known as one
@@ -298,8 +302,11 @@ def _normalised(text: str) -> str:
 
 def _wheel_name(url: str) -> str | None:
     file = urls.filename(url)
+    stem, suffix = os.path.splitext(file)
+    if suffix.lower() != ".whl":
+        return None
     try:
-        return parse_wheel_filename(file)[0] if file.endswith(".whl") else None
+        return parse_wheel_filename(f"{stem}.whl")[0]
     except InvalidWheelFilename:
         raise UsageError(f"{file} is not a valid name for a wheel") from None
 

@@ -105,7 +105,7 @@ def parse_with(text: str, base: Path = Path()) -> tuple[str, ...]:
     """Return the lines of one `--with`, which is requirements or a file of them. Raises as `parse` does."""
     path = os.path.expanduser(_typed(text))
     found = base / path
-    if path and os.path.exists(found) and not found.is_dir() and not path.endswith(requirements.ARCHIVES):
+    if path and os.path.exists(found) and not found.is_dir() and not requirements.is_archive(path):
         return requirements.read(found, base)
     if not re.search(r"[^\s,]", text):
         raise UsageError("--with is empty: give a requirement or a requirements file")
@@ -184,13 +184,15 @@ def _from_path(typed: Path, base: Path) -> Spec:
     if path.is_dir():
         python = interpreter.in_venv(absolute)
         if not os.path.lexists(python):
-            hint = f"; for the project, give its {projects.PYPROJECT}" * (path / projects.PYPROJECT).is_file()
-            raise UsageError(f"{path} is a folder, but not a virtual environment: it has no bin/python{hint}")
+            message = f"{path} is a folder, but not a virtual environment: it has no bin/python"
+            if (path / projects.PYPROJECT).is_file():
+                message += f"; for the project, give its {projects.PYPROJECT}"
+            raise UsageError(message)
         return Spec(_path_label(typed, base), Form.INTERPRETER, python=str(python))
     if projects.is_project_file(path):
         project = projects.read(path)
         return Spec(_path_label(typed, base), Form.REQUIREMENTS, project.lines, minors=project.minors)
-    if path.name.endswith(requirements.ARCHIVES):
+    if requirements.is_archive(path.name):
         lines = requirements.split(absolute.as_uri(), base)
     elif _is_program(path):
         shown = typed.parent.parent if (absolute.parent.parent / "pyvenv.cfg").is_file() else typed
@@ -208,7 +210,9 @@ def _from_path(typed: Path, base: Path) -> Spec:
 
 def _is_program(path: Path) -> bool:
     """Return whether a file is a program. Every file on a mounted Windows drive has the executable bit."""
-    if not (path.is_file() and os.access(path, os.R_OK | os.X_OK)) or path.suffix in (".txt", ".in", ".py"):
+    if path.suffix.lower() in (".txt", ".in", ".py"):
+        return False
+    if not (path.is_file() and os.access(path, os.R_OK | os.X_OK)):
         return False
     with path.open("rb") as file:
         start = file.read(16)

@@ -45,7 +45,15 @@ def split(
         raise UsageError(f"{runner} collected no test from {entry.workload.name}")
     if under_pytest:
         _tell_of_lost_set_up(entries, listener)
+    elif not entry.script.target:
+        _tell_of_tests_left_out(entry, listener)
     return entries
+
+
+def _tell_of_tests_left_out(entry: catalog.Entry, listener: Listener) -> None:
+    names = unittests.left_to_pytest(imports.parse_file(entry.script.path))
+    if names:
+        listener.notice(f"unittest leaves out {', '.join(names)}. To use pytest, name {entry.script.name}::")
 
 
 def _tell_of_lost_set_up(entries: Sequence[catalog.Entry], listener: Listener) -> None:

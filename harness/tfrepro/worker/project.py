@@ -54,7 +54,9 @@ class Project:
         if not name or top in _FRAMEWORKS:
             return
         path = self._real_path(code.co_filename)
-        depth = name.count(".") + 1 + (os.path.basename(path) == "__init__.py")
+        depth = name.count(".") + 1
+        if os.path.basename(path) == "__init__.py":
+            depth += 1
         imported_as = "/".join(path.split(os.sep)[-depth:])
         # A copy of one of the project's packages may be installed.
         relative = self._relative(path) or (top in self._packages and imported_as)
@@ -77,7 +79,7 @@ class Project:
         path = os.path.abspath(os.fsdecode(file))
         is_inside = path.startswith(self._root)
         count = self._reads if is_inside else self._reads_elsewhere
-        if count >= MOST_READS or path.endswith(_NOT_DATA) or path in self._opened:
+        if count >= MOST_READS or path.lower().endswith(_NOT_DATA) or path in self._opened:
             return
         if len(self._opened) < 100 * MOST_READS:
             self._opened.add(path)  # so a file that it wrote first is no input

@@ -42,7 +42,7 @@ class Included:
 
     def pop_modules(self) -> dict[str, str]:
         """Remove the Python files, and return them."""
-        names = [name for name in self.texts if name.endswith(".py")]
+        names = [name for name in self.texts if name.lower().endswith(".py")]
         return {name: self.texts.pop(name) for name in names}
 
     def covers(self, path: str) -> bool:
@@ -145,7 +145,7 @@ class Project:
     def _named_paths(self, sources: Sources, folder: Path) -> Iterator[Path]:
         """Yield the data files that the sources name, and the files and folders that the arguments name."""
         for text in sources.strings():
-            if not text.endswith(".py") and os.path.isfile(folder / text):
+            if not text.lower().endswith(".py") and os.path.isfile(folder / text):
                 yield folder / text
         for argument in self._record.case.workload.args:
             for text in (argument, argument.partition("=")[2]):

@@ -88,7 +88,7 @@ class Layout:
                     pending.append((os.path.join(path, name), child))
         for path, entry in sorted(folders, key=lambda folder: len(folder[1].children) > CROWDED):
             for name, child in entry.children.items():
-                if name.endswith(".py"):  # code finds the rest of its project by its own real path
+                if name.lower().endswith(".py"):  # code finds the rest of its project by its own real path
                     self._copy(os.path.join(path, name), child, Allowance())
                 elif allowance.files > 0:
                     self._copy(os.path.join(path, name), child, allowance)
