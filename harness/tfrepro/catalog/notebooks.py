@@ -258,7 +258,12 @@ def _command(command: str, *, keep: bool = False) -> str:
     """A command that fails stops no notebook, but one that runs Python is part of its work."""
     harmless = _harmless(command)
     works = any(re.match(r"\S*(python|pytest|executable)", found[2]) for found in _SEGMENT.finditer(harmless))
-    return f"_shell({_expanded(harmless)}{', keep=True' * keep}{', check=True' * works})"
+    arguments = [_expanded(harmless)]
+    if keep:
+        arguments.append("keep=True")
+    if works:
+        arguments.append("check=True")
+    return f"_shell({', '.join(arguments)})"
 
 
 def _harmless(script: str) -> str:
@@ -269,7 +274,9 @@ def _harmless(script: str) -> str:
         if _INSTALLER.match(command):
             line = f"Skipped, since it would change the environment: {' '.join(command.split())}"
             return f"{lead}echo {shlex.quote(re.sub(r'[{}$]', '', line))} >&2 "
-        return lead + "PIP_TIMEOUT=15 " * bool(_PIP_READS.match(command)) + command
+        if _PIP_READS.match(command):
+            return f"{lead}PIP_TIMEOUT=15 {command}"
+        return lead + command
 
     return _SEGMENT.sub(replaced, script)
 
@@ -285,13 +292,15 @@ def _displaying(code: str) -> str:
     last = tree.body[-1] if tree and tree.body else None
     if not isinstance(last, ast.Expr) or re.match(r"None$|print\(|display\(|_shell\(", ast.unparse(last)):
         return code
-    lines, end = code.encode().split(b"\n"), (last.end_lineno or last.lineno) - 1
-    head, rest = lines[end][: last.end_col_offset], lines[end][last.end_col_offset :]
+    lines = code.encode().split(b"\n")
+    first = last.lineno - 1
+    end = (last.end_lineno or last.lineno) - 1
+    rest = lines[end][last.end_col_offset :]
     if rest.lstrip().startswith(b";"):
         return code
-    depth = 1 + isinstance(last.value, ast.Tuple)
-    lines[end], first = head + b")" * depth + rest, last.lineno - 1
-    lines[first] = (
-        lines[first][: last.col_offset] + b"_display" + b"(" * depth + lines[first][last.col_offset :]
-    )
+    opening, closing = b"_display(", b")"
+    if isinstance(last.value, ast.Tuple):  # which is one value, with or without its own brackets
+        opening, closing = b"_display((", b"))"
+    lines[end] = lines[end][: last.end_col_offset] + closing + rest
+    lines[first] = lines[first][: last.col_offset] + opening + lines[first][last.col_offset :]
     return b"\n".join(lines).decode()

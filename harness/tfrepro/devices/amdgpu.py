@@ -212,10 +212,13 @@ class _SysfsGpu:
         for path in sorted(self._folder.glob("ras/*_err_count")):
             block = path.name.removesuffix("_err_count")
             count = read_numbers(path).get("ue")
-            if count is not None:
-                if (new := count - self._errors.get(block, count)) > 0:
-                    faults.append(f"{new} uncorrectable error{'s' * (new > 1)} in the {block} block")
-                self._errors[block] = count
+            if count is None:
+                continue
+            new = count - self._errors.get(block, count)
+            if new > 0:
+                errors = "errors" if new > 1 else "error"
+                faults.append(f"{new} uncorrectable {errors} in the {block} block")
+            self._errors[block] = count
         return faults
 
     def _asleep(self) -> bool:

@@ -42,7 +42,8 @@ class Cause:
     op: str = ""
 
     def __str__(self) -> str:
-        return shortened(f"{self.type}{f' in {self.op}' * bool(self.op)}: {self.message}".rstrip(": "), 330)
+        what = f"{self.type} in {self.op}" if self.op else self.type
+        return shortened(f"{what}: {self.message}".rstrip(": "), 330)
 
 
 def root_cause(raised: Raised) -> Cause:

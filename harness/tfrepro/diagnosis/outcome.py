@@ -148,9 +148,13 @@ def _raised(case: Case, evidence: Evidence, raised: Raised, findings: tuple[Find
         return Ending(Outcome.SKIPPED, headline(raised.message))
     if raised.missing_module and (missing := _uninstalled(case, raised.missing_module)):
         return Ending(Outcome.SKIPPED, f"{missing} is not installed in {case.environment.label}")
-    cause, handled = root_cause(raised), being_handled(raised)
-    summary = str(cause) + f" (raised as {raised.type})" * (raised.type != cause.type)
-    summary += f"; it was handling {handled}" if handled else ""
+    cause = root_cause(raised)
+    summary = str(cause)
+    if raised.type != cause.type:
+        summary += f" (raised as {raised.type})"
+    handled = being_handled(raised)
+    if handled:
+        summary += f"; it was handling {handled}"
     source = _oom_source(raised)
     if source is None:
         return Ending(Outcome.ERROR, summary, phase)

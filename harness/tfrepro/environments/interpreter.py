@@ -23,7 +23,7 @@ PREFERRED = ("3.11", "3.12", "3.10", "3.13", "3.14", "3.9", "3.8", "3.7")
 IMPORT_DEADLINE_S = 180.0
 _INVENTORY_DEADLINE_S = 60
 _DOWNLOAD_DEADLINE_S = 180
-_DOWNLOAD_PAUSE_S = 600  # after a failure, since the network is no better for the next version
+DOWNLOAD_PAUSE_S = 600  # after a failure, since the network is no better for the next version
 _download_failures: list[tuple[float, str]] = []  # when, and why
 _found: dict[str, str | None] = {}  # by minor version; a search can take a second
 
@@ -99,7 +99,7 @@ def installed(minor: str) -> str | None:
 
 def find(minor: str, notify: Callable[[str], None]) -> str | None:
     """Return a Python of this minor version, which uv downloads if need be, or None."""
-    if installed(minor) or any(time.monotonic() < when + _DOWNLOAD_PAUSE_S for when, _ in _download_failures):
+    if installed(minor) or any(time.monotonic() < when + DOWNLOAD_PAUSE_S for when, _ in _download_failures):
         return installed(minor)
     notify(f"Asking uv for Python {minor}")
     try:

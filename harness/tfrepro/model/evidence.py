@@ -46,8 +46,14 @@ class ThreadStack:
     @property
     def title(self) -> str:
         role = "main thread" if self.tid == self.pid else f"thread {self.tid or ''}".strip()
-        facts = [self.name, f"state {self.state}" if self.state else "", "holds the GIL" * self.holds_gil]
-        return ", ".join([f"Process {self.pid}", role, *filter(None, facts)])
+        facts = [f"Process {self.pid}", role]
+        if self.name:
+            facts.append(self.name)
+        if self.state:
+            facts.append(f"state {self.state}")
+        if self.holds_gil:
+            facts.append("holds the GIL")
+        return ", ".join(facts)
 
 
 @dataclass(frozen=True)

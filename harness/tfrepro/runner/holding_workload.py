@@ -111,9 +111,14 @@ def _load(files: list[str]) -> ctypes.CDLL:
 def run(step: Callable[..., None], backend: str, using: str, mib: int, hang: bool) -> None:
     """The first step holds an eighth of `mib`, and the others all of it."""
     holder: WithTensorFlow | WithPython
-    holder = WithTensorFlow(backend) if using == "tensorflow" else WithPython()
-    holder = WithRuntime(backend) if using == "runtime" else holder
-    for amount, seconds in ((mib // 8, 0), (mib, WORK_S * hang)):
+    if using == "tensorflow":
+        holder = WithTensorFlow(backend)
+    elif using == "runtime":
+        holder = WithRuntime(backend)
+    else:
+        holder = WithPython()
+    work_s = WORK_S if hang else 0
+    for amount, seconds in ((mib // 8, 0), (mib, work_s)):
         holder.hold(amount)
         until = time.monotonic() + seconds
         while holder.work():

@@ -49,7 +49,12 @@ def _in_tree(tree: ast.AST, source: str) -> Iterator[str]:
                 yield from _spellings(part)
             elif label.lower().endswith("authorization"):
                 credential = re.sub(f"(?i)^{SCHEME}", "", _text(part))
-                yield from [credential] * is_secret("password", credential)
+                if is_secret("password", credential):
+                    yield credential
+    yield from _in_expressions(nodes, source)
+
+
+def _in_expressions(nodes: list[ast.AST], source: str) -> Iterator[str]:
     for node in nodes:
         if isinstance(node, ast.Constant | ast.BinOp) and (text := _text(node)):
             yield from _in_literal(text, source)

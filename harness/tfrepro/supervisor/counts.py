@@ -30,11 +30,17 @@ class Counts:
         """Take in what was printed, and return whether it shows progress."""
         text = self._unfinished + data[-LOOKED_AT_BYTES:].decode(errors="replace")
         *lines, last = re.split(r"[\r\n\b]", text)
-        lines = lines[1:] if len(data) > LOOKED_AT_BYTES else lines
+        if len(data) > LOOKED_AT_BYTES:
+            lines = lines[1:]
         # A progress bar stays unfinished until it is drawn again. Any other line may be half written.
         redrawn = text.removesuffix(last).endswith(("\r", "\b"))
-        self._unfinished = "" if redrawn else last[-LOOKED_AT_BYTES:]
-        return any([self._advances(line) for line in (*lines, last * redrawn)])  # noqa: C419 - each is remembered
+        if redrawn:
+            self._unfinished = ""
+            lines.append(last)
+        else:
+            self._unfinished = last[-LOOKED_AT_BYTES:]
+        advanced = [self._advances(line) for line in lines]  # all of them, since each is remembered
+        return any(advanced)
 
     def _advances(self, line: str) -> bool:
         if _NATIVE_LOG.search(line):

@@ -50,7 +50,7 @@ class Thinned(Generic[T]):
         if len(self._body) > MOST_POINTS:
             self._stride *= 2
             self._body = [kept for kept in self._body if kept[0] % self._stride == 0]
-            self._last = [point] * (self._seen[group] % self._stride > 0)
+            self._last = [point] if self._seen[group] % self._stride else []
 
     def points(self) -> list[T]:
         return self._head + [point for _, point in self._body] + self._last
@@ -229,7 +229,8 @@ class WorkerState:
                 self._filling[event["number"]] = event["mib"] or math.inf
             case "filled":
                 self._filling.pop(event["number"], None)
-                self._filling_from *= bool(self._filling)
+                if not self._filling:
+                    self._filling_from = 0.0
             case "late_fork":
                 self.late_forks.add(event["pid"])
             case "child_ended" if event["signal"] or not self.raised:  # or the traceback is the script's own

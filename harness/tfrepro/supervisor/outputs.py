@@ -77,20 +77,27 @@ class Collector:
             loop = Series.of(series)
             self._ranks[loop.source] += 1
             rank = self._ranks[loop.source]
-            self._series[series] = f"{loop.source} {rank}", loop.source + f" #{rank}" * (rank > 1)
+            shown = f"{loop.source} #{rank}" if rank > 1 else loop.source
+            self._series[series] = f"{loop.source} {rank}", shown
         key, source = self._series[series]
         return self._open(Output(f"{key}/{name} by {unit}", f"{name} of {source}", unit=unit))
 
     def _returned(self, event: dict[str, Any]) -> None:
-        key, label, call = f"{event['key']}/{event['part']}", event["label"], event["call"]
-        label = f"item {label}" if label.isdigit() else label
+        key = f"{event['key']}/{event['part']}"
+        call = event["call"]
+        label = event["label"]
+        if label.isdigit():
+            label = f"item {label}"
         name = f"{label} from {event['name']}()" if label else f"{event['name']}()"
-        name = f"the checksums of {name}" if event["dtype"] == "string" else name
+        if event["dtype"] == "string":
+            name = f"the checksums of {name}"
         if event["shape"]:  # each array has a shape of its own
-            name, key = name + f" in call {call}" * (call > 1), f"{key} {'nan' if 'nan' in event else call}"
+            if call > 1:
+                name += f" in call {call}"
+            key += " nan" if "nan" in event else f" {call}"
             head = Output(key, name, event["where"], dtype=event["dtype"], shape=tuple(event["shape"]))
         else:
-            shape = (event["leaves"],) * (event["leaves"] > 1)
+            shape = (event["leaves"],) if event["leaves"] > 1 else ()
             head = Output(f"{key} 1", name, event["where"], "call", dtype=event["dtype"], shape=shape)
         # Repeated calls leave room for what the script computes later.
         repeated = call > 1 and "nan" not in event

@@ -37,9 +37,13 @@ class Layers:
 
     def _label(self, layer: Any) -> str:
         """Layers of one name are numbered, if they were made at different lines."""
-        place, places = self._made.get(id(layer), ""), self._namesakes.setdefault(str(layer.name), [])
-        places += [place] * (place not in places)
-        return f"{layer.name} no. {places.index(place) + 1}" if place != places[0] else str(layer.name)
+        place = self._made.get(id(layer), "")
+        places = self._namesakes.setdefault(str(layer.name), [])
+        if place not in places:
+            places.append(place)
+        if place == places[0]:
+            return str(layer.name)
+        return f"{layer.name} no. {places.index(place) + 1}"
 
     def _init(self, original: Any, args: Any, kwargs: Any) -> Any:
         frame: Any = sys._getframe(1)

@@ -187,7 +187,8 @@ class Loops:
             # Gradients that no update has followed are being summed, or were only looked at.
             summed = thread.work is not None and thread.work.trains
             thread.work = Work()
-            thread.work.targets += [None] * summed
+            if summed:
+                thread.work.targets.append(None)
         result = original(*args, **kwargs)
         thread.tapes += 1
         return result

@@ -146,7 +146,8 @@ class _Use:
                 recorded = self._recorded(key)
                 if [tuple(weight.shape) for weight in weights] != [value.shape for value in recorded]:
                     detail = f"{len(recorded)} {group.replace('_', ' ')} became {len(weights)}"
-                    detail += ", of other shapes" * (len(recorded) == len(weights))
+                    if len(recorded) == len(weights):
+                        detail += ", of other shapes"
                     kind = "structure" if f"{key}/known" in self._values else "unknown"
                     self.checks.append({"kind": kind, "layer": name, "error": 1.0, "detail": detail})
                     continue

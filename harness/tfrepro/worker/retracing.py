@@ -40,8 +40,10 @@ class _Log:
 
 
 def _is_heard(logger: logging.Logger) -> bool:
-    handlers = [*logger.handlers, *logging.root.handlers * logger.propagate]
-    streams = (getattr(handler, "stream", None) for handler in handlers if handler.level <= logging.WARNING)
-    return logger.isEnabledFor(logging.WARNING) and any(
-        s in (sys.__stdout__, sys.__stderr__) for s in streams
-    )
+    if not logger.isEnabledFor(logging.WARNING):
+        return False
+    handlers = list(logger.handlers)
+    if logger.propagate:
+        handlers += logging.root.handlers
+    streams = [getattr(handler, "stream", None) for handler in handlers if handler.level <= logging.WARNING]
+    return sys.__stdout__ in streams or sys.__stderr__ in streams

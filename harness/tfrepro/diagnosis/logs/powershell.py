@@ -52,7 +52,8 @@ class PowerShellLines:
                 parts.append(self._release())
             self._held += text
             self._lengths.append(len(text))
-            self._breaks += line.endswith(b"\n")
+            if line.endswith(b"\n"):
+                self._breaks += 1
             if not (line.endswith(b"\n") and _is_wrapped(text)):
                 parts.append(self._release())
         if final and self._held:

@@ -127,7 +127,8 @@ class Scanner:
                 else:
                     for hit in _hits(line, rows, known):
                         self._take(hit, line, number, previous)
-            number += line.endswith(b"\n")
+            if line.endswith(b"\n"):
+                number += 1
             previous = line.rstrip() or previous
 
     def _scan_joined(self, joined: bytes, rows: list[LogSignature], number: int, previous: bytes) -> None:

@@ -160,11 +160,11 @@ class Writes:
 
     def _remove_from_copy(self, path: str, thread: int) -> bool:
         """`rm -r` opens each folder first. If that led through a link, it now names the real files."""
-        twin = self._resolve(Named(self._mirror.inside(path), thread, follows=False))
-        if not self._mirror.holds(twin):
+        in_the_copy = self._resolve(Named(self._mirror.inside(path), thread, follows=False))
+        if not self._mirror.holds(in_the_copy):
             return False
-        temporary.remove(twin)
-        self.own_versions.add(twin)
+        temporary.remove(in_the_copy)
+        self.own_versions.add(in_the_copy)
         return True
 
     def _may_change(self, path: str, effect: Effect) -> bool:

@@ -71,7 +71,9 @@ class Submission:
             return f"is held ({status.state}) until somebody releases it"
         if status.state not in queue.FINISHING:
             self.adopted = False
-        limit = OVERDUE_S + submit.seconds(self.job) * (status.state in queue.RUNNING)
+        limit = OVERDUE_S
+        if status.state in queue.RUNNING:
+            limit += submit.seconds(self.job)
         if status.state in queue.RUNNING + queue.FINISHING and waited > limit:
             return f"was still {status.state.lower()} on {status.node} after {waited:.0f} s"
         return None
@@ -84,9 +86,10 @@ class Submission:
         if log is None:
             return f"{ending} and left no log: the run's folder must be on a file system that the nodes share"
         last = log.strip().rpartition("\n")[2]
-        unshared = any(sign in last for sign in ("No such file", "not found", "No module named"))
-        hint = "; tfrepro itself must be on a file system that the nodes share" * unshared
-        return f"{ending} with no result: {last or 'it printed nothing'}{hint}"
+        explanation = f"{ending} with no result: {last or 'it printed nothing'}"
+        if any(sign in last for sign in ("No such file", "not found", "No module named")):
+            explanation += "; tfrepro itself must be on a file system that the nodes share"
+        return explanation
 
 
 def _will_never_start(status: queue.QueueEntry, waited: float) -> bool:

@@ -83,7 +83,10 @@ def chosen(options: RunOptions) -> Settings:
 
 def seconds(job: Job) -> float:
     """The longest that a healthy job can take."""
-    return job.limits.deadline_s + MARGIN_S + GPU_MARGIN_S * job.case.device.is_gpu + WARNING_S + 60
+    longest = job.limits.deadline_s + MARGIN_S + WARNING_S + 60
+    if job.case.device.is_gpu:
+        longest += GPU_MARGIN_S
+    return longest
 
 
 def resources(job: Job, given: Settings) -> Settings:
