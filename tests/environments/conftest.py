@@ -1,3 +1,5 @@
+import importlib.util
+
 import pytest
 
 from support import wheels
@@ -11,6 +13,19 @@ def index(tmp_path, tmp_path_factory, monkeypatch):
         # Shared, so that uv inspects each Python once. The index forbids caching what it serves.
         monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "uv-cache"))
         yield index
+
+
+@pytest.fixture
+def fresh():
+    """Gives a copy of one of the package's modules, which remembers nothing of earlier tests."""
+
+    def load(name):
+        spec = importlib.util.find_spec(f"tfrepro.environments.{name}")
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+
+    return load
 
 
 @pytest.fixture

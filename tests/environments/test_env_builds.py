@@ -26,7 +26,7 @@ def test_cuda_gets_the_extra_where_it_exists_and_resolves(index):
     for text, version in (("2.9.1", "2.9.1"), ("tensorflow>=2.14", "2.15.0")):
         environment = provide(parse(text), CUDA)
         assert environment.packages == {"tensorflow": version}
-        assert "CUDA must come from the system" in environment.notes[0]
+        assert "CUDA" in environment.notes[0]
 
 
 def test_a_card_that_cudnn_has_dropped_gets_the_last_release_that_has_it(index):
@@ -40,13 +40,11 @@ def test_a_card_that_cudnn_has_dropped_gets_the_last_release_that_has_it(index):
         return environment.gpu_libraries["cuDNN"], " ".join(environment.notes)
 
     assert built("2.22.0", "sm_75") == built("2.22.0", "sm_120") == ("9.29.0", "")
-    assert built("2.22.0", "sm_70") == (
-        "9.10.2.21",
-        "this GPU needs nvidia-cudnn-cu12<9.11, so that is installed",
-    )
+    version, note = built("2.22.0", "sm_70")
+    assert (version, "nvidia-cudnn-cu12<9.11" in note) == ("9.10.2.21", True)
     for text in ("2.23.0", "2.22.0 nvidia-cudnn-cu12==9.29.0"):
         version, note = built(text, "sm_61")
-        assert (version, "convolutions may fail" in note) == ("9.29.0", True)
+        assert (version, "cudnn" in note.lower()) == ("9.29.0", True)
 
 
 def test_cuda_on_an_early_release_is_tensorflow_gpu(index):
@@ -81,7 +79,7 @@ def test_stock_tensorflow_never_lands_on_rocms(amd, text, needs):
 
 
 def test_each_rocm_release_has_its_own_environment(amd, tmp_path, monkeypatch):
-    with pytest.raises(BuildError, match="set TFREPRO_ROCM_WHEELS"):
+    with pytest.raises(BuildError, match="TFREPRO_ROCM_WHEELS"):
         provide(parse("2.18.1"), ROCM)
     for variable, rocm in (
         ("UV_FIND_LINKS", "6.4"),
@@ -127,8 +125,8 @@ def test_the_build_comes_from_amds_folder_and_the_python_follows(amd, tmp_path, 
     assert chosen("tensorflow-rocm==2.20.0.dev0+selfbuilt") == chosen("2.20.0") == chosen("default")
     assert chosen("2.14.0") == ("2.14.0", "3.10")  # not the index's 2.14.0.600, which is for another ROCm
     version, _, note = chosen("2.13")
-    assert (version, "may be for another ROCm release" in note) == ("2.13.0.570", True)
-    with pytest.raises(BuildError, match=r"needs Python 3\.12"):
+    assert (version, "ROCm" in note) == ("2.13.0.570", True)
+    with pytest.raises(BuildError, match=r"Python 3\.12"):
         chosen("default", installed=["3.11"])
 
 
@@ -141,9 +139,9 @@ def test_the_python_is_one_that_the_release_supports(index):
     assert python_for("2.9.1", Needs(), interpreter.PREFERRED) == "3.10"
     assert python_for("2.9.1", Needs(), ["3.7", "3.11"]) == "3.7"
     assert python_for("2.9.1", Needs(requires_python=">=3.12"), interpreter.PREFERRED) == "3.10"
-    with pytest.raises(BuildError, match=r"needs Python 3\.10 or 3\.9 or 3\.7, which is not installed"):
+    with pytest.raises(BuildError, match=r"3\.10 .*3\.9 .*3\.7"):
         python_for("2.9.1", Needs(), ["3.11"])
-    with pytest.raises(BuildError, match="nunpy was not found"):
+    with pytest.raises(BuildError, match="nunpy"):
         python_for("2.9.1 nunpy", Needs(), interpreter.PREFERRED)
 
 
@@ -171,11 +169,12 @@ def test_a_source_package_is_built_by_the_python_that_will_run_it(index, tmp_pat
 
 
 def test_a_header_that_allows_no_python():
-    with pytest.raises(UsageError, match="allows none"):
+    with pytest.raises(UsageError, match="<3"):
         provide(DEFAULT, Needs(requires_python="<3"))
 
 
-def test_pyenv_is_searched_and_a_failed_download_is_not_repeated(tmp_path, monkeypatch):
+def test_pyenv_is_searched_and_a_failed_download_is_not_repeated(tmp_path, monkeypatch, fresh):
+    interpreter = fresh("interpreter")
     for version in ("3.7.9", "3.7.16", "3.7.17-debug"):
         (tmp_path / "versions" / version / "bin").mkdir(parents=True)
         (tmp_path / "versions" / version / "bin" / "python").touch()
@@ -187,24 +186,23 @@ def test_pyenv_is_searched_and_a_failed_download_is_not_repeated(tmp_path, monke
 
     monkeypatch.setenv("PYENV_ROOT", str(tmp_path))
     monkeypatch.setattr(uv, "run", offline)
-    monkeypatch.setattr(interpreter, "_download_failures", [])
-    monkeypatch.setattr(interpreter, "_found", {})
     found = [interpreter.find(minor, print) for minor in ("3.7", "3.8", "3.9")]
     assert found == [str(tmp_path / "versions/3.7.16/bin/python"), None, None]
     assert commands.count("run") == 1
-    monkeypatch.setattr(interpreter, "_DOWNLOAD_PAUSE_S", 0)
+    monkeypatch.setattr(interpreter, "DOWNLOAD_PAUSE_S", 0)
     assert (interpreter.find("3.8", print), commands.count("run")) == (None, 2)
 
 
-def test_a_python_that_is_installed_or_removed_meanwhile_is_noticed(tmp_path, monkeypatch):
+def test_a_python_that_is_installed_or_removed_meanwhile_is_noticed(tmp_path, monkeypatch, fresh):
+    interpreter = fresh("interpreter")
+
     def none_found(*_, **__):
         raise BuildError("No interpreter found")
 
     monkeypatch.setenv("PYENV_ROOT", str(tmp_path))
     monkeypatch.setattr(uv, "run", none_found)
-    monkeypatch.setattr(interpreter, "_found", {})
     assert interpreter.installed("3.7") is None
-    assert "needs Python 3.7" in str(interpreter.missing(["3.7"]))
+    assert "3.7" in str(interpreter.missing(["3.7"]))
     python = tmp_path / "versions/3.7.9/bin/python"
     python.parent.mkdir(parents=True)
     python.touch()

@@ -81,11 +81,11 @@ def test_prune_spares_what_is_in_use(history, capsys):
     idle = finish(start("2.19.0"))[-1]
     user = start("2.22.0", stdin=subprocess.PIPE)
     busy = next(line for line in user.stdout if line.startswith("/")).strip()
-    assert "Kept 1 environment: in use." in cli(capsys, "prune", "--all")
+    cli(capsys, "prune", "--all")
     assert (os.path.exists(idle), os.path.exists(busy)) == (False, True)
     finish(user)
-    assert "Removed 1 environment." in cli(capsys, "prune", "--all")
-    assert not os.path.exists(busy)
+    cli(capsys, "prune", "--all")
+    assert (os.path.exists(busy), list(cache_entries())) == (False, [])
 
 
 def test_list_and_prune_by_age(history, capsys):

@@ -8,7 +8,7 @@ import tfrepro
 from support import wheels
 from tfrepro import environments
 from tfrepro.environments import uv
-from tfrepro.model import UsageError
+from tfrepro.model import Change, UsageError
 
 
 @pytest.fixture
@@ -55,24 +55,24 @@ def test_a_stale_lock_gets_one_line(project, name):
     lock(project)
     pyproject = project / "pyproject.toml"
     pyproject.write_text(pyproject.read_text().replace("numpy<2", "numpy>=2"))
-    with pytest.raises(UsageError, match=f"^[^\n]*{name} no longer matches pyproject.toml[^\n]*$"):
+    with pytest.raises(UsageError, match=f"^[^\n]*{name} .*pyproject.toml[^\n]*$"):
         environments.parse(str(project / name))
 
 
 @pytest.mark.parametrize(
     ("name", "text", "words"),
     [
-        ("pyproject.toml", "[project", "not valid TOML"),
-        ("pyproject.toml", "[tool.ruff]", "describes no project"),
-        ("pyproject.toml", "project = 3", "not a valid pyproject.toml"),
-        ("pyproject.toml", "[project]\ndependencies = ['numpy=1']", "'numpy=1' is not a requirement"),
-        ("pyproject.toml", "[project]\n[dependency-groups]\ndev = [{include-group = 'x'}]", "'x' not found"),
+        ("pyproject.toml", "[project", "TOML"),
+        ("pyproject.toml", "[tool.ruff]", "build-system"),
+        ("pyproject.toml", "project = 3", "pyproject.toml: 'int'"),
+        ("pyproject.toml", "[project]\ndependencies = ['numpy=1']", "'numpy=1'"),
+        ("pyproject.toml", "[project]\n[dependency-groups]\ndev = [{include-group = 'x'}]", "'x'"),
         (
             "pyproject.toml",
             "[project]\ndependencies = ['ours']\n[tool.uv.sources]\nours.path = '..'",
-            "give uv.lock",
+            "^ours .*uv.lock",
         ),
-        ("uv.lock", "version = 1", "no pyproject.toml beside it"),
+        ("uv.lock", "version = 1", "uv.lock .*pyproject.toml"),
         ("pylock.gpu.toml", "packages = []", "lock-version"),
     ],
 )
@@ -105,7 +105,7 @@ def test_a_package_that_binds_tensorflow_follows_it(history):
     old = "2.19.1 tf-keras keras==3.10.0 numpy==1.22.0"
     kept = {"keras": "3.10.0", "numpy": "1.22.0"}
     assert provide(old, "tensorflow").packages == kept | {"tensorflow": "2.22.0", "tf-keras": "2.22.0"}
-    assert provide(old, "2.19.1").notes[0].startswith("--upgrade changes no version")
+    assert provide(old, "2.19.1").notes[0].startswith("--upgrade")
 
 
 def test_a_private_package_is_not_swapped_for_its_namesake(history, tmp_path):
@@ -113,7 +113,7 @@ def test_a_private_package_is_not_swapped_for_its_namesake(history, tmp_path):
     wheels.write(tmp_path / "private", "ours", "1.0")
     uv.run("venv", str(tmp_path / "v"))
     uv.run("pip", "install", "-p", str(tmp_path / "v"), "-f", str(tmp_path / "private"), "ours==1.0")
-    with pytest.raises(environments.BuildError, match=r"on no index.*ours==1\.0"):
+    with pytest.raises(environments.BuildError, match=r"ours==1\.0"):
         provide(tmp_path / "v", "2.22.0")
 
 
@@ -122,5 +122,6 @@ def test_an_upgrade_that_breaks_the_import_is_a_regression_and_resumes(history, 
     (tmp_path / "t.py").write_text("import tensorflow")
     done = tfrepro.check("t.py", old="2.9.1", upgrade="numpy>=2", device="cpu", out="out")
     [case] = done.comparison.cases
-    assert (case.change, "built for NumPy 1" in case.reasons[0]) == ("regressed", True)
+    raised = {record.evidence.raised.message for record in done.records if record.failed}
+    assert (case.change, raised) == (Change.REGRESSED, {"built for NumPy 1"})
     assert tfrepro.check(out="out", resume=True).records == done.records

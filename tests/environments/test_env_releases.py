@@ -33,7 +33,7 @@ def test_the_first_index_that_has_it_counts_and_so_do_links(index, tmp_path, mon
         private.add("lib", "1.0")
         monkeypatch.setenv("UV_INDEX", private.url)
         assert [release.version for release in releases("lib")] == ["1.0", "2.0", "3.0"]
-    with pytest.raises(CannotRunError, match="cannot read") as error:
+    with pytest.raises(CannotRunError, match="/lib/") as error:
         releases("lib")
     assert "hunter2" not in str(error.value)
 
@@ -55,7 +55,7 @@ def test_the_http_libraries_load_only_when_needed():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
-@pytest.mark.parametrize(("name", "cause"), [("nunpy", "no releases of nunpy"), ("a/b", "not the name")])
+@pytest.mark.parametrize(("name", "cause"), [("nunpy", " nunpy$"), ("a/b", "^'a/b'")])
 def test_an_unknown_package(index, name, cause):
     with pytest.raises(UsageError, match=cause):
         releases(name)

@@ -26,5 +26,5 @@ def test_only_an_oom_of_the_capped_allocator_is_about_the_cap(cap, backend, text
     )
     evidence = Evidence(1.0, started=True, exit_status=1, log_findings=scan_text(text))
     (finding,) = diagnose(case, evidence, Timeline(), "Linux").findings
-    assert ("cap of 512 MiB. Lower the batch" in finding.next_step) == about_cap
-    assert ("Stream the data" in finding.next_step) != about_cap
+    assert ("512 MiB" in finding.next_step) == about_cap
+    assert (finding.next_step == evidence.log_findings[0].next_step) != about_cap

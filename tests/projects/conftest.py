@@ -2,6 +2,9 @@ import sys
 
 import pytest
 
+from tfrepro import store
+from tfrepro.model import Comparison
+
 
 @pytest.fixture
 def shop(cli):
@@ -38,4 +41,10 @@ def shop(cli):
     cli.sides = "--old", sys.executable, "--new-setenv", "SIDE=new", "--device", "cpu", "--out", "out"
     cli.said = lambda done: " ".join((done.stdout + done.stderr).split())
     cli.log = lambda record, out="out": (cli.folder / out / "attempts" / record.id / "log.txt").read_text()
+
+    def changes(out="out"):
+        comparison = store.load_file(cli.folder / out, store.COMPARISON, Comparison)
+        return {case.workload: case.change for case in comparison.cases}
+
+    cli.changes = changes
     return cli

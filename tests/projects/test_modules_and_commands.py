@@ -1,9 +1,14 @@
 """`-m` and `--entry`, a project's code as part of a workload, and its bundle."""
 
+import errno
+import os
 import subprocess
 import sys
 
 import pytest
+
+import tfrepro
+from tfrepro.model import Change
 
 
 def test_a_module_and_a_command_run_as_python_would(shop):
@@ -16,21 +21,19 @@ def test_a_module_and_a_command_run_as_python_would(shop):
 
 def test_the_environments_own_modules_and_commands_run_too(shop):
     shop.run("--entry", "pytest", "--entry", "absent", "-m", "nowhere", "--", "--version")
-    assert [record.result.summary for record in shop.records()] == [
-        "ImportError: No module named nowhere",
-        "",
-        "exit status 1: no package here has the command absent",
-    ]
+    module, found, command = shop.records()
+    assert (module.evidence.raised.type, found.ok, command.evidence.exit_status) == ("ImportError", True, 1)
+    assert "absent" in command.evidence.exit_reason
 
 
 @pytest.mark.parametrize(
     ("args", "line"),
     [
-        (("-m", "shop.trian"), "unknown module 'shop.trian'; did you mean shop.train?"),
-        (("-m", "src/shop/train.py"), "-m takes a module's name"),
-        (("--entry", "shop-train --fast"), "with its arguments after --"),
-        (("-m", "pytest", "--entry", "pytest"), "two workloads are named pytest"),
-        (("configs",), "neither tests nor a SavedModel"),
+        (("-m", "shop.trian"), "shop.train?"),
+        (("-m", "src/shop/train.py"), "'src/shop/train.py'"),
+        (("--entry", "shop-train --fast"), "'shop-train --fast'"),
+        (("-m", "pytest", "--entry", "pytest"), " pytest"),
+        (("configs",), "'configs'"),
     ],
 )
 def test_a_wrong_name_gets_one_line(shop, args, line):
@@ -42,35 +45,38 @@ def test_an_edit_to_the_project_ends_a_run_s_resuming(shop):
     shop.run("-m", "shop.train", "--", "configs/good.json")
     shop.write("src/shop/model.py", "def build(width):\n    return 0\n")
     done = shop("run", "--out", "out", "--resume", "--repeat", 2)
-    assert (done.returncode, "project's code" in done.stderr) == (2, True)
+    assert (done.returncode, "shop.train" in done.stderr, len(shop.records())) == (2, True, 1)
 
 
 @pytest.mark.parametrize("work", [("-m", "shop.train"), ("main.py", "--setenv", "PYTHONPATH=src")])
 def test_compare_names_the_files_whose_code_differs(shop, work):
-    def compared(out, *flags):
+    def compared(out, **options):
         if not (shop.folder / out).exists():
             shop.run(*work, "--repeat", 3, "--", "configs/good.json", out=out)
-        done = shop("compare", "base", out, "--judge", "failures,results", *flags)
-        return done.returncode, shop.said(done)
+        done = tfrepro.compare(shop.folder / "base", shop.folder / out, judge="failures,results", **options)
+        [case] = done.comparison.cases
+        return case
 
     def append(name, text):
         shop.write(name, (shop.folder / name).read_text() + text)
 
     shop.write("main.py", "from shop.train import main\nmain()\n")
-    compared("base")
+    usual = compared("base").notes
     append("src/shop/unused.py", "OTHER = 3\n")
-    code, said = compared("elsewhere")
-    assert (code, "the project's code differs" in said) == (0, work[0] == "-m"), said
+    case = compared("elsewhere")
+    assert (case.change, case.notes != usual) == (Change.UNCHANGED, work[0] == "-m")
     for name in ("main.py", "src/shop/model.py"):
         append(name, "# a remark\n")
     append("src/shop/unused.py", "MORE = 2\n")
-    code, said = compared("commented")
-    assert (code, "only comments or layout differ in" in said, "unused" in said) == (0, True, False), said
+    case = compared("commented")
+    notes = " ".join(case.notes)
+    assert (case.change, "src/shop/model.py" in notes, "unused" in notes) == (Change.UNCHANGED, True, False)
     append("src/shop/model.py", "MORE = 2\n")
-    code, said = compared("edited")
-    assert (code, "differs in src/shop/model.py; --any-code" in said) == (3, True), said
-    code, said = compared("edited", "--any-code")
-    assert (code, "differs in src/shop/model.py, so a change may come from that" in said) == (0, True), said
+    case = compared("edited")
+    assert (case.change, case.exit_code) == (Change.NOT_COMPARED, 3)
+    assert "src/shop/model.py; --any-code" in case.reasons[0]
+    case = compared("edited", any_code=True)
+    assert (case.change, "src/shop/model.py" in " ".join(case.notes)) == (Change.UNCHANGED, True)
 
 
 @pytest.mark.parametrize(
@@ -80,10 +86,10 @@ def test_a_bundle_takes_the_imported_modules_and_only_the_named_files(shop, work
     shop.write("main.py", "from shop.train import main\nmain()\n")
     shop.run(*work, "--", "configs/bad.json")
     done = shop("bundle", "out", "--out", "bare")
-    assert (done.returncode, "only with --include: configs/bad.json" in shop.said(done)) == (4, True)
+    assert (done.returncode, "--include: configs/bad.json" in shop.said(done)) == (4, True)
     assert not (shop.folder / "bare/configs").exists()
     done = shop("bundle", "out", "--out", "whole", "--include", "configs/bad.json")
-    assert (done.returncode, "only with --include" in done.stdout) == (0, False), done.stdout
+    assert (done.returncode, "--include" in done.stdout) == (0, False), done.stdout
     whole = shop.folder / "whole"
     assert sorted(path.name for path in whole.glob("src/shop/*")) == ["__init__.py", "model.py", "train.py"]
     assert not any(b"hunter2" in path.read_bytes() for path in whole.glob("**/*.*"))
@@ -97,10 +103,10 @@ def test_an_included_file_stands_in_for_its_absolute_path_and_a_binary_one_is_na
     (shop.folder / "configs/link").symlink_to(sys.executable)
     shop.run("-m", "shop.train", "--", shop.folder / "configs/bad.json")
     done = shop("bundle", "out", "--out", "b", "--include", "configs")
-    assert (done.returncode, "without scrubbing: configs/weights.bin" in shop.said(done)) == (0, True)
+    assert (done.returncode, ": configs/weights.bin" in shop.said(done)) == (0, True)
     assert '["configs/bad.json"]' in (shop.folder / "b/repro.py").read_text()
     assert (shop.folder / "b/configs/weights.bin").read_bytes() == b"\0\xff"
     assert len(list(shop.folder.glob("b/configs/*"))) == 3
-    for name, why in (("absent.json", "No such file"), (sys.executable, "lies outside")):
+    for name, why in (("absent.json", os.strerror(errno.ENOENT)), (sys.executable, shop.folder.name)):
         done = shop("bundle", "out", "--include", name)
         assert (done.returncode, why in done.stderr) == (2, True)

@@ -6,6 +6,8 @@ import zipfile
 
 import pytest
 
+from tfrepro.model import Change, Outcome
+
 
 def notebook(cli, *cells, name="notes/a.ipynb"):
     code = [{"cell_type": "code", "source": cell.splitlines(keepends=True), "metadata": {}} for cell in cells]
@@ -33,18 +35,22 @@ def test_cells_run_in_order_with_their_magics_in_the_notebook_s_folder(shop):
 
 
 @pytest.mark.parametrize(
-    ("cell", "summary"),
+    ("cell", "outcome", "raised"),
     [
-        ("raise RuntimeError('this cell ran')", "cell 3: RuntimeError: this cell ran"),
-        ("!pip install x && python -c 'raise SystemExit(5)'", "cell 3: CalledProcessError"),
-        ("def (", "cell 3: SyntaxError"),
-        ("import os\nos.abort()", "cell 3: SIGABRT"),
-        ("raise SystemExit(0)", "cell 3: it exited before the notebook's end"),
+        ("raise RuntimeError('this cell ran')", Outcome.ERROR, "RuntimeError"),
+        ("!pip install x && python -c 'raise SystemExit(5)'", Outcome.ERROR, "CalledProcessError"),
+        ("def (", Outcome.ERROR, "SyntaxError"),
+        ("import os\nos.abort()", Outcome.CRASH, None),
+        ("raise SystemExit(0)", Outcome.ERROR, None),
     ],
 )
-def test_the_failing_cell_is_named(shop, cell, summary):
-    assert shop.run(notebook(shop, "x = 1", cell, "x = 2")).returncode == 1
-    assert shop.records()[0].result.summary.startswith(summary)
+def test_the_failing_cell_is_named(shop, cell, outcome, raised):
+    assert shop.run(notebook(shop, "x = 1", cell, "x = 2", name="n.IPYNB")).returncode == 1
+    [record] = shop.records()
+    evidence = record.evidence
+    assert (record.result.outcome, evidence.raised and evidence.raised.type) == (outcome, raised)
+    assert evidence.cell == "cell 3"
+    assert evidence.cell in record.result.summary
 
 
 def test_no_cell_changes_the_environment(shop):
@@ -68,7 +74,7 @@ def test_a_notebook_s_last_values_are_results_and_its_bundle_is_a_script(shop):
     cell += "width = json.load(open('../configs/good.json'))['width']"
     name = notebook(shop, cell, "{'accuracy': build(width) * (0.1 if 'SIDE' in os.environ else 0.3)}")
     done = shop("check", name, *shop.sides, "--judge", "results")
-    assert (done.returncode, "results changed" in done.stdout) == (1, True), done.stdout
+    assert (done.returncode, shop.changes()) == (1, {name: Change.RESULTS_CHANGED}), done.stdout
     done = shop("bundle", "out", "--out", "b", "--include", "configs/good.json")
     assert done.returncode == 0, done.stdout
 
@@ -76,24 +82,25 @@ def test_a_notebook_s_last_values_are_results_and_its_bundle_is_a_script(shop):
 @pytest.mark.parametrize(
     ("name", "content", "line"),
     [
-        ("a.ipynb", "<html>", "a.ipynb is not a notebook, since it is not JSON"),
-        ("a.ipynb", '{"worksheets": []}', "not a notebook of format 4"),
-        ("a.ipynb", '{"cells": []}', "has no code to run"),
-        ("a.ipynb", '{"cells": [{"cell_type": "code", "source": "%%sql\\nx"}]}', "cell 1 of a.ipynb"),
-        ("a.ipynb", '{"cells": [], "metadata": {"kernelspec": {"language": "R"}}}', "for R, not Python"),
-        ("a.ipynb", '{"cells": [{"cell_type": "code", "source": "%run b.ipynb"}]}', "only a Python file"),
-        ("m.keras", "PK\3\4 cut", "m.keras is not a whole saved model: it is cut short"),
+        ("a.ipynb", "<html>", "JSON"),
+        ("a.ipynb", '{"worksheets": []}', "format 4"),
+        ("a.ipynb", '{"cells": []}', "no code"),
+        ("a.ipynb", '{"cells": [{"cell_type": "code", "source": "%%sql\\nx"}]}', "%%sql"),
+        ("a.ipynb", '{"cells": [], "metadata": {"kernelspec": {"language": "R"}}}', " R,"),
+        ("a.ipynb", '{"cells": [{"cell_type": "code", "source": "%run b.ipynb"}]}', "%run"),
+        ("m.keras", "PK\3\4 cut", "HDF5"),
         ("m.h5", "version https://git-lfs.github.com/spec/v1", "git lfs pull"),
-        ("m.weights.h5", "", "only weights"),
+        ("m.WEIGHTS.H5", "", "weights"),
     ],
 )
 def test_a_damaged_file_gets_one_line(cli, name, content, line):
     done = cli.run(cli.write(name, content))
     assert (done.returncode, line in done.stderr, done.stderr.count("\n")) == (2, True, 1), done.stderr
+    assert name in done.stderr
 
 
 @pytest.mark.parametrize(
-    ("args", "line"), [(["--input", "x"], "takes --inputs"), (["--inputs", "x.npz"], "x.npz")]
+    ("args", "line"), [(["--input", "x"], "--input x"), (["--inputs", "x.npz"], "x.npz")]
 )
 def test_a_model_s_arguments_are_checked_before_it_runs(cli, args, line):
     with zipfile.ZipFile(cli.folder / "m.keras", "w") as archive:

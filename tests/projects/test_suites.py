@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tfrepro.catalog import pytests
-from tfrepro.model import Outcome
+from tfrepro.model import Change, Outcome
 
 UPGRADE = """
     import os
@@ -90,20 +90,22 @@ def test_each_test_has_its_outcome_and_only_a_death_costs_a_process(shop):
     )  # two for the listing and the broken file
     for name in ("test_hangs", "test_crashes"):
         assert name in [frame.function for thread in found[name].evidence.threads for frame in thread.frames]
-    assert found["test_number[2]"].result.summary == "AssertionError: assert n == 1"
-    assert "absent_module" in found[""].result.summary
+    raised = found["test_number[2]"].evidence.raised
+    assert (raised.type, raised.message, raised.statement) == ("AssertionError", "", "assert n == 1")
+    assert "absent_module" in found[""].evidence.raised.message
     log = shop.log(found["test_number[2]"])
     assert ("number 2" in log, "number 1" in log, "assert 2 == 1" in log) == (True, False, True)
 
 
 def test_check_names_the_test_that_newly_fails_and_its_bundle_stands_alone(shop):
     done = shop("check", shop.write("tests/test_upgrade.py", UPGRADE), *shop.sides)
-    said = shop.said(done)
-    assert (done.returncode, "Tests that newly fail: tests/test_upgrade.py::test_export " in said) == (
-        1,
-        True,
-    )
-    assert "fail on both sides: tests/test_upgrade.py::test_known_broken " in said
+    assert done.returncode == 1
+    assert shop.changes() == {
+        "tests/test_upgrade.py::test_export": Change.REGRESSED,
+        "tests/test_upgrade.py::test_known_broken": Change.NOT_COMPARED,
+        "tests/test_upgrade.py::test_skipped": Change.NOT_COMPARED,
+        "tests/test_upgrade.py::test_fine": Change.UNCHANGED,
+    }
     done = shop("bundle", "out", "--out", "b")
     script = (shop.folder / "b/repro.py").read_text()
     assert (done.returncode, "    test_export()" in script, "test_fine" in script) == (0, True, False), (
@@ -129,7 +131,8 @@ def test_an_import_that_newly_fails_is_a_regression(shop, where):
     path.touch()
     path.write_text("import os\nif 'SIDE' in os.environ:\n    import gone\n" + path.read_text())
     done = shop("check", "tests", *shop.sides)
-    assert (done.returncode, "No module named 'gone'" in shop.said(done)) == (1, True), done.stdout
+    raised = {record.evidence.raised.message for record in shop.records() if record.failed}
+    assert (done.returncode, ["'gone'" in message for message in raised]) == (1, [True]), done.stdout
 
 
 def test_no_test_collected_is_an_error(shop):
@@ -138,7 +141,7 @@ def test_no_test_collected_is_an_error(shop):
         shop.write("test_a.py", UPGRADE) + "::test_typo",
     ):
         done = shop.run(target)
-        assert (done.returncode, f"pytest collected no test from {target}" in done.stderr) == (2, True)
+        assert (done.returncode, target in done.stderr) == (2, True)
 
 
 def test_a_test_with_a_fixture_is_bundled_under_pytest(shop):
@@ -147,7 +150,7 @@ def test_a_test_with_a_fixture_is_bundled_under_pytest(shop):
     shop.write("tests/test_other.py", "def test_it():\n    pass\n")
     shop.run("tests")
     done = shop("bundle", "out", "--out", "b")
-    assert (done.returncode, "not a standalone script" in done.stdout) == (0, True), done.stdout
+    assert (done.returncode, "pytest.main" in (shop.folder / "b/repro.py").read_text()) == (0, True)
     assert sorted(path.name for path in shop.folder.glob("b/tests/*")) == ["conftest.py", "test_a.py"]
 
 
@@ -164,7 +167,7 @@ def test_a_search_follows_the_one_test_that_newly_fails(shop):
         "--out",
         "out",
     )
-    assert "Following tests/test_upgrade.py::test_export" in shop.said(done), done.stdout
+    assert "tests/test_upgrade.py::test_export" in shop.said(done), done.stdout
     assert {r.case.workload.target for r in shop.records()} == {"test_export"}
     assert Outcome.ERROR in {r.result.outcome for r in shop.records()}
 

@@ -7,7 +7,7 @@ import venv
 import pytest
 
 from tfrepro import catalog
-from tfrepro.model import Outcome, SourceKind
+from tfrepro.model import Change, Outcome, SourceKind
 
 CASE = "class A(Base.TestCase):\n def test_a(s): 1\n"
 MAIN = "if __name__ == '__main__':\n"
@@ -50,6 +50,7 @@ def test_a_file_that_ends_in_a_main_is_a_suite_whatever_its_name(tmp_path, sourc
         (f"{CASE}{MAIN} if testing:\n  unittest.main()\n else:\n  train()", "", SourceKind.SCRIPT),
         (f"{CASE}{MAIN} if testing:\n  unittest.main()\n train()", "", SourceKind.SCRIPT),
         (f"{CASE}{MAIN} unittest.main(exit=False)\n train()", "", SourceKind.SCRIPT),
+        (f"import tensorflow as tf\nclass ABenchmark(B): 1\n{MAIN} tf.test.main()", "", SourceKind.SCRIPT),
         (f"{CASE}{MAIN} pytest.main()", "", SourceKind.TEST),
         (f"from . import model\n{CASE}{MAIN} unittest.main()", "", SourceKind.TEST),
         (f"{CASE}{MAIN} unittest.main()", "::", SourceKind.TEST),
@@ -64,9 +65,11 @@ def test_other_work_stays_a_script_and_pytest_keeps_what_only_it_can_run(tmp_pat
 
 
 def test_the_file_s_header_still_names_what_it_needs(tmp_path):
-    (tmp_path / "checks.py").write_text('# /// script\n# dependencies = ["six"]\n# ///\nunittest.main()\n')
+    (tmp_path / "checks.py").write_text(
+        '# /// script\n# dependencies = ["six"]\n# ///\nimport pytest\nunittest.main()\n'
+    )
     [script] = catalog.find(["checks.py"], tmp_path)
-    assert (script.kind, script.dependencies) == (SourceKind.UNITTEST, ("six",))
+    assert (script.kind, script.dependencies) == (SourceKind.UNITTEST, ("six", "pytest"))
 
 
 def test_each_test_has_its_outcome_without_pytest(shop):
@@ -171,22 +174,22 @@ SUBTESTS = """for n in (0, 1):
 
 
 @pytest.mark.parametrize(
-    ("top", "body", "suffix", "exit_code"),
+    ("top", "body", "suffix", "change"),
     [
-        ("", "self.skipTest('no such op') if NEW else self.fail()", "", 3),
-        ("", SUBTESTS.format("(self.skipTest('') if NEW else True)"), "", 3),
-        ("", SUBTESTS.format("(self.skipTest('') if NEW else True)"), "::", 3),
-        ("", SUBTESTS.format("(NEW or self.skipTest(''))"), "", 3),
-        ("if NEW: raise unittest.SkipTest", "self.fail()", "", 3),
-        ("if NEW: sys.exit()", "self.fail()", "", 3),
-        ("if NEW: import gone", "pass", "", 1),
-        ("", "self.assertTrue(NEW)", "", 0),
+        ("", "self.skipTest('no such op') if NEW else self.fail()", "", Change.NOT_COMPARED),
+        ("", SUBTESTS.format("(self.skipTest('') if NEW else True)"), "", Change.NOT_COMPARED),
+        ("", SUBTESTS.format("(self.skipTest('') if NEW else True)"), "::", Change.NOT_COMPARED),
+        ("", SUBTESTS.format("(NEW or self.skipTest(''))"), "", Change.NOT_COMPARED),
+        ("if NEW: raise unittest.SkipTest", "self.fail()", "", Change.NOT_COMPARED),
+        ("if NEW: sys.exit()", "self.fail()", "", Change.NOT_COMPARED),
+        ("if NEW: import gone", "pass", "", Change.REGRESSED),
+        ("", "self.assertTrue(NEW)", "", Change.FIXED),
     ],
 )
-def test_only_a_test_that_ran_on_both_sides_is_fixed(shop, top, body, suffix, exit_code):
+def test_only_a_test_that_ran_on_both_sides_is_fixed(shop, top, body, suffix, change):
     done = shop("check", shop.write("checks.py", SIDES.format(top=top, body=body)) + suffix, *shop.sides)
-    assert done.returncode == exit_code, done.stdout
-    assert {record.case.workload.name for record in shop.records()} == {"checks.py::A::test_a"}
+    exit_code = {Change.FIXED: 0, Change.REGRESSED: 1, Change.NOT_COMPARED: 3}[change]
+    assert (done.returncode, shop.changes()) == (exit_code, {"checks.py::A::test_a": change}), done.stdout
 
 
 FAILING = """
@@ -246,3 +249,32 @@ def test_a_folder_goes_to_pytest_and_a_file_whose_set_up_that_loses_is_named(sho
     done = shop.run("tests")
     [notice] = [line for line in done.stderr.splitlines() if "__main__" in line]
     assert (done.returncode, "test_prepared.py" in notice, "test_plain.py" in notice) == (0, True, False)
+
+
+def test_a_function_that_only_pytest_would_run_is_named(shop):
+    source = f"import unittest as Base\n{CASE}def test_loose(): 1\nBase.main()"
+    done = shop.run(shop.write("checks.py", source))
+    assert (outcomes(shop), "test_loose" in done.stderr) == ({"A::test_a": Outcome.OK}, True)
+
+
+@pytest.mark.tensorflow
+def test_tensorflow_s_main_parses_its_flags_after_the_file_s_set_up(cli, tensorflow_python):
+    source = """
+        import tensorflow as tf
+        from absl.testing import parameterized
+
+        class Graph(tf.test.TestCase, parameterized.TestCase):
+            @parameterized.named_parameters(("fits", 2), ("too long", 3))
+            def test_shape(self, rows):
+                self.create_tempdir()
+                tf.ones([2, 2]) @ tf.compat.v1.placeholder(tf.float32, [rows, 2])
+
+        if __name__ == "__main__":
+            tf.compat.v1.disable_eager_execution()
+            tf.test.main()
+    """
+    cli("run", cli.write("graph.py", source), "--env", tensorflow_python, "--device", "cpu", "--out", "out")
+    assert outcomes(cli) == {
+        "Graph::test_shape_fits": Outcome.OK,
+        "Graph::test_shape_too long": Outcome.ERROR,
+    }
