@@ -17,7 +17,7 @@ import pytest
 import tfrepro as api
 from tfrepro import catalog, store
 from tfrepro.diagnosis import signatures
-from tfrepro.investigations import stored
+from tfrepro.investigations.choosing import choose
 from tfrepro.model import (
     Answer,
     Measure,
@@ -172,7 +172,7 @@ def test_a_script_that_needs_what_stays_behind_is_not_verified(tfrepro, cli, tmp
     assert "FileNotFoundError" in verification(result).detail
     assert markdown(str(verification(result))) in behaviour(result)
 
-    chosen = stored.choose(tmp_path / "out", None)
+    chosen = choose(tmp_path / "out", None)
     assert Bundle(tmp_path / "out", chosen).export.left_out == ("data.txt",)
     export = Bundle(tmp_path / "out", chosen, ["data.txt"]).export
     assert (export.left_out, export.included) == ((), {"data.txt": (tmp_path / "data.txt").read_bytes()})
@@ -249,7 +249,7 @@ def test_a_regression_is_verified_in_both_environments(tfrepro, cli, tmp_path):
     assert result.code == 0, result.text
     form = fields(result.files["issue.md"])
     assert form["Issue type"] == "Performance"
-    assert stored.choose(tmp_path / "out", None).trouble.measure is Measure.STEP
+    assert choose(tmp_path / "out", None).trouble.measure is Measure.STEP
     assert {"requirements-old.txt", "attempts/verification-old-3/log.txt"} <= result.files.keys()
 
     (tmp_path / "old/bin/python").unlink()
@@ -278,7 +278,7 @@ def test_the_issue_fits_and_holds_only_this_workloads_answers(tfrepro, cli, tmp_
     assert result.code == 3
     assert len(issue.encode()) <= 65_536
     assert re.findall(r"It is (\w+)", issue) == ["ours"]
-    assert [command for command, _ in stored.choose(tmp_path / "out", None).mismatched] == ["shrink"] * 2
+    assert [command for command, _ in choose(tmp_path / "out", None).mismatched] == ["shrink"] * 2
     assert "# padding" not in issue
     assert "````shell\nValueError: ```\n" in issue
 
@@ -363,7 +363,7 @@ def test_absolute_paths_and_local_packages_are_named_and_not_pinned(tfrepro, cli
     source = f"import acmelib, fromconda\nopen({str(data)!r}), '/', '/dev/null', '/gpu:0', 1 / 0"
     tfrepro.run(cli.write("s.py", source), "--", f"--more={more}", env=("./env",))
     result = tfrepro.bundle()
-    caveats = Bundle(tmp_path / "out", stored.choose(tmp_path / "out", None)).export.caveats
+    caveats = Bundle(tmp_path / "out", choose(tmp_path / "out", None)).export.caveats
     absolute_paths = re.findall(r"(?<= )[/~]\S*[^\s,.]", " ".join(caveats))
     assert [os.path.basename(path) for path in absolute_paths] == [data.name, more.name]
     assert "acmelib, tensorflow" in behaviour(result)
@@ -375,7 +375,7 @@ def test_absolute_paths_and_local_packages_are_named_and_not_pinned(tfrepro, cli
 def test_a_forked_attempt_is_not_called_fresh(tfrepro, cli, tmp_path):
     tfrepro.run(cli.write("s.py", "1 / 0"))
     edit_records(tmp_path / "out", lambda record: replace(record, start=Start.FORK))
-    basis = report_of(stored.choose(tmp_path / "out", None)).basis()
+    basis = report_of(choose(tmp_path / "out", None)).basis()
     assert [start for start in Start if start in basis] == [Start.FORK]
 
 

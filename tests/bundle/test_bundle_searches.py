@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfrepro import store
-from tfrepro.investigations import stored
+from tfrepro.investigations.choosing import choose
 from tfrepro.model import Answer, Measure, Record, Start
 from tfrepro.reports.text import markdown
 
@@ -54,7 +54,7 @@ def test_an_answer_needs_the_same_failure_and_packages(tfrepro, cli, monkeypatch
         assert tfrepro.call("shrink", repro, *where, "--budget", "1e-9").code == 4
     result = tfrepro.bundle("--no-verify")
     assert [name for name in result.files if name.startswith("answers/")] == ["answers/1-shrink.json"]
-    chosen = stored.choose(Path("out"), None)
+    chosen = choose(Path("out"), None)
     assert [answer.trouble.signature.message for answer in chosen.answers] == ["the bug"]
     reasons = {why for _, why in chosen.mismatched}
     assert len(reasons) == 2  # one for the packages, and one for the failure
@@ -75,7 +75,7 @@ def test_a_bisected_slowdown_is_the_first_bad_release_against_the_last_good(tfre
     answer = Answer("bisect", "s", key, "cpu", followed, True, "2", facts=facts)
     store.write_json(Path("out/answer.json"), replace(answer, measure=Measure.STEP, reference="v1"))
     result = tfrepro.bundle("--no-verify")
-    ratio = stored.choose(Path("out"), None).trouble.ratio
+    ratio = choose(Path("out"), None).trouble.ratio
     assert (ratio.measure, round(ratio.old), round(ratio.new)) == (Measure.STEP, 10, 100)
     assert "widget==2" in result.files["requirements.txt"]
     assert "widget==1" in result.files["requirements-old.txt"]
