@@ -236,10 +236,10 @@ def test_the_switches_that_were_left_out_are_counted():
 def test_a_kernel_of_onednn_points_to_its_switch():
     healthy = search_fakes.record(search_fakes.job().case, ok())
 
-    def likely(detail):
-        return list(switches.likely(healthy, Explanation(Topic.TIME, (Suspect(Culprit.OP, detail=detail),))))
+    def likely(kernel):
+        return list(switches.likely(healthy, Explanation(Topic.TIME, (Suspect(Culprit.OP, kernel=kernel),))))
 
-    assert (likely("kernel _MklNativeConv2D"), likely("")) == (["onednn_off"], [])
+    assert (likely("_MklNativeConv2D"), likely("")) == (["onednn_off"], [])
 
 
 def test_a_switch_that_lifts_the_cap_is_not_tried():

@@ -34,7 +34,7 @@ def check(run: OpenRun, options: CheckOptions) -> None:
     for job_pair in job_pairs:
         jobs += job_pair
     run.plan(jobs)
-    planned = {case.place: case.repeats for case in run.store.load().manifest.planned if not case.twin}
+    planned = {case.place: case.repeats for case in run.store.load().manifest.cases_to_compare}
     begun = [planned[old.case.place] for old, _ in job_pairs]
     rule = _rule(options, cases=len(planned) // 2)
     sample(Sampler(run.attempt, run.earlier), job_pairs, rule, begun, own_settings=_has_own_settings(options))

@@ -1,6 +1,5 @@
 """Examine the machine and an environment, by trying things rather than by reading settings."""
 
-import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -221,8 +220,8 @@ def _advice(result: Result, build: Build | None, device: Device, distribution: s
             "A ROCm build cannot even be imported without ROCm. Install the ROCm release that it was made "
             "for, or use AMD's rocm/tensorflow image; for the CPU alone, use the stock wheel."
         )
-    if gpu_setup:  # its next step may be to run this very command
-        return re.sub(r"^Run `tfrepro doctor`, and (.)", lambda match: match[1].upper(), gpu_setup.next_step)
+    if gpu_setup:
+        return gpu_setup.next_step
     if result.findings:
         return result.findings[0].next_step
     return _RIGHT_BUILD.get(device.backend, "Reinstall it, or let tfrepro build it with --env VERSION.")

@@ -26,8 +26,8 @@ class Pair:
 def cases_in(run: Run, environment: str) -> Cases:
     """Return the cases of one environment, with those that were planned and never attempted."""
     cases: Cases = {}
-    for planned in run.manifest.planned:
-        if planned.environment == environment and not planned.twin:
+    for planned in run.manifest.cases_to_compare:
+        if planned.environment == environment:
             cases[planned.workload, planned.target] = CaseAttempts()
     for attempts in by_case(run.records):
         workload, target, label = attempts.repeats[0].case.place

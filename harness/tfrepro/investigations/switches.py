@@ -133,7 +133,7 @@ def likely(record: Record, explained: Conclusion | None) -> Iterator[str]:
     suspect = None
     if isinstance(explained, Explanation) and explained.decided and explained.suspects:
         suspect = explained.suspects[0]
-    if suspect and "_Mkl" in suspect.detail:  # the names of oneDNN's kernels start so
+    if suspect and suspect.kernel.startswith("_Mkl"):  # the names of oneDNN's kernels start so
         yield "onednn_off"
     time_in_xla = suspect and suspect.kind is Culprit.COMPILING
     if time_in_xla or record.result.finding(Kind.XLA_UNSUPPORTED) or record.result.finding(Kind.RECOMPILE):

@@ -78,6 +78,7 @@ class Suspect:
     new: float | None = None  # likewise; for a result, the relative difference
     count: int | None = None
     share: float | None = None  # of the difference, or of all that was held
+    kernel: str = ""  # that ran the op, if a profile names it
 
 
 class Explanation(msgspec.Struct, frozen=True, tag_field="kind", tag="explanation"):

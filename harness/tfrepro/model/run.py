@@ -174,6 +174,11 @@ class Manifest:
     notes: tuple[str, ...] = ()  # how those folders fail to fit together
     missing: tuple[str, ...] = ()  # the shards that none of them brought, each as I/N
 
+    @property
+    def cases_to_compare(self) -> list[Planned]:
+        """The planned cases, without the experiments that measure chance for them."""
+        return [case for case in self.planned if not case.twin]
+
 
 @dataclass(frozen=True)
 class Run:

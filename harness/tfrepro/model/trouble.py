@@ -274,6 +274,13 @@ class ChangedResult(BaseTrouble, frozen=True, tag="result"):
 
     @property
     def amounts(self) -> str:
+        """The old and the new values, and where a course of them parts."""
+        if self.aspect is Aspect.VALUES and self.unit:
+            return f"{self.brief_amounts}; {self._parting()}"
+        return self.brief_amounts
+
+    @property
+    def brief_amounts(self) -> str:
         """The old and the new values, as in "7, 20 to -7, -20"."""
         if self.one_sided:
             return "nothing to NaN" if self.is_new else "a value to nothing"
@@ -281,19 +288,21 @@ class ChangedResult(BaseTrouble, frozen=True, tag="result"):
             what = f"number of {self.unit}s" if self.aspect is Aspect.COUNT else self.aspect
             return f"{what} {self.forms[0]} to {self.forms[1]}"
         values = f"{self.part.summary} {from_to(self.old, self.new)}".lstrip()
-        return f"{values} {self._rows()}" if self.unit else values
-
-    def _rows(self) -> str:
-        """Word the rows that the values are from, and the one at which the sides part."""
-        unit = "occurrence" if self.unit == "line" else self.unit
-        rows = f"over {unit}s {self.part.first} to {self.part.last}"
+        if not self.unit:
+            return values
         if self.part.first == self.part.last:
-            rows = f"at {unit} {self.part.last}"
+            return f"{values} at {self._row_name()} {self.part.last}"
+        return f"{values} over {self._row_name()}s {self.part.first} to {self.part.last}"
+
+    def _row_name(self) -> str:
+        return "occurrence" if self.unit == "line" else self.unit
+
+    def _parting(self) -> str:
+        row = f"{self._row_name()} {self.parts_at}"
         old_there, new_there = self.at_first
         if old_there:
-            return f"{rows}; they part at {unit} {self.parts_at}, with {from_to(old_there, new_there)}"
-        when = "at" if self.exact else "by"
-        return f"{rows}; they part {when} {unit} {self.parts_at}"
+            return f"they part at {row}, with {from_to(old_there, new_there)}"
+        return f"they part at {row}" if self.exact else f"they part by {row}"
 
     def __str__(self) -> str:
         if self.is_new:

@@ -85,7 +85,7 @@ def _share_out(
         category_shares[work.category] += share
         if abs(share) >= MIN_SHARE:
             suspect = inspector.suspect(row, old=old_s, new=new_s, share=share)
-            suspects[work] = replace(suspect, detail=_detail(row))
+            suspects[work] = replace(suspect, detail=_detail(row), kernel=row.kernel)
 
     main = max(category_shares, key=lambda category: category_shares[category])
     order = sorted(suspects, key=lambda work: (work.category == main, suspects[work].share), reverse=True)

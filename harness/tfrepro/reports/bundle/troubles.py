@@ -12,7 +12,6 @@ from tfrepro.diagnosis import signatures
 from tfrepro.model import (
     SCRIPT,
     Answer,
-    Aspect,
     ChangedResult,
     Cost,
     Culprit,
@@ -27,7 +26,6 @@ from tfrepro.model import (
     Topic,
     TroubledCase,
     figure,
-    from_to,
     map_strings,
     times,
 )
@@ -281,7 +279,7 @@ class ChangedResultReport(TroubleReport):
 
     def title(self) -> str:
         old, new = sides.names(self.troubled)
-        amounts = one_line(self._amounts(), 80)
+        amounts = one_line(self._change.brief_amounts, 80)
         title = f"a result changes from {amounts} between {old} and {new} ({self._device})"
         return f"{title}: {self._cause}" if self._cause else title
 
@@ -309,18 +307,6 @@ class ChangedResultReport(TroubleReport):
         if changed := printing.print_call(sources, file, line, function):
             return changed, []
         return sources, [f"{SCRIPT} may not print the value that changed: {change.origin}."]
-
-    def _amounts(self) -> str:
-        """Word the old and the new values without where they part, for which a title has no room."""
-        change = self._change
-        if change.aspect is not Aspect.VALUES or not change.unit:
-            return change.amounts
-        part = change.part
-        values = f"{part.summary} {from_to(change.old, change.new)}".lstrip()
-        unit = "occurrence" if change.unit == "line" else change.unit
-        if part.first == part.last:
-            return f"{values} at {unit} {part.last}"
-        return f"{values} over {unit}s {part.first} to {part.last}"
 
 
 def _requoted(answer: Answer, clean: Failure) -> Answer:
