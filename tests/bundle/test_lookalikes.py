@@ -32,13 +32,43 @@ LOOKALIKES = {
         assert os.path.exists("data/train.csv"), "missing"
         assert os.path.exists("export/model.pb"), "missing"
     """,
+    "a file of the same name in another folder": """
+        for name in ("data/train.csv", "./export/train.csv"):
+            open(__import__("os").path.abspath(name)).read()
+    """,
+    "another file in a thread": """
+        import os, threading
+        def load():
+            open(os.path.abspath("data/train.csv")).read()
+            open(os.path.abspath("export/model.pb")).read()
+        threading.Thread(target=load).start()
+    """,
+    "another file in a child": """
+        import multiprocessing, os
+        def load():
+            open(os.path.abspath("data/train.csv")).read()
+            open(os.path.abspath("export/model.pb")).read()
+        if __name__ == "__main__":
+            multiprocessing.Process(target=load).start()
+    """,
+    "another exit": """
+        import os, sys
+        if not os.path.exists("data/train.csv"):
+            sys.exit(1)
+        sys.exit(1)
+    """,
+    "another abort": """
+        import os
+        if not os.path.exists("data/train.csv"):
+            os.abort()
+        os.abort()
+    """,
     "another place to wait": """
-        import os, queue
-        data, models = queue.Queue(), queue.Queue()
-        if os.path.exists("data/train.csv"):
-            data.put(1)
-        data.get()
-        models.get()
+        import os, threading
+        done = threading.Event()
+        if not os.path.exists("data/train.csv"):
+            done.wait()
+        done.wait()
     """,
 }
 
@@ -47,7 +77,7 @@ def run(tfrepro, source, *options):
     Path("data").mkdir()
     Path("data/train.csv").write_text("1,2\n")
     Path("job.py").write_text(textwrap.dedent(source))
-    assert tfrepro.run("job.py", *options).code == ExitCode.FAILURE
+    tfrepro.run("job.py", *options)
 
 
 @pytest.mark.parametrize("name", LOOKALIKES)
@@ -70,12 +100,25 @@ def test_the_answer_quotes_both_places(tfrepro):
     "source",
     [
         "import os, tempfile\nopen(os.path.join(tempfile.mkdtemp(), 'model.pb'))",
-        "import tempfile\nopen(tempfile.mktemp())",
+        "import tempfile\nopen(tempfile.mktemp(prefix='run_'))",
+        "import no_such_module",
+        "import os, sys\nimport no_such_module",
+        "open(__file__ + '.cfg')",
+        "import os\nopen(os.getcwd())",
+        "open('data/absent.csv')",
+        "raise ValueError('no data in train.csv')",
         "import os, time\nopen(os.path.abspath(f'run-{os.getpid()}-{time.time()}.log'))",
         "import os, uuid\nopen(os.path.abspath(f'{uuid.uuid4()}.log'))",
         "import random\nraise ValueError(f'row {random.randrange(10**9)} is empty')",
     ],
 )
-def test_what_varies_between_attempts_makes_no_other_failure(tfrepro, source):
+def test_the_same_failure_verifies_whatever_else_differs(tfrepro, source):
     run(tfrepro, source)
+    assert api.bundle("out").verification.status is Rerun.SAME
+
+
+def test_a_test_verifies_without_the_tests_before_it(tfrepro):
+    source = "def test_a():\n    assert abs(1) == 1\n\n\ndef test_b():\n    assert abs(1) == 2\n"
+    Path("test_job.py").write_text(source)
+    tfrepro.run("test_job.py")
     assert api.bundle("out").verification.status is Rerun.SAME

@@ -23,6 +23,7 @@ from tfrepro.model import (
     FastClock,
     Fork,
     Inspection,
+    Measure,
     OtherTrouble,
     Repeat,
     Shows,
@@ -192,3 +193,27 @@ def test_a_search_waits_for_a_noisy_step_time_although_memory_is_certain():
         return replace(result, metrics=replace(result.metrics, peak_private_mib=1000 * factor))
 
     assert follow(FakeSampler(attempt), job(), job("2.18.0")).trouble.is_about_time
+
+
+def test_a_failure_is_followed_although_its_side_can_no_longer_run():
+    def attempt(case, n):
+        if case.environment.label == "2.18.0":
+            return ok()
+        return CRASH if n == 1 else search_fakes.UNBUILT
+
+    assert follow(FakeSampler(attempt), job(), job("2.18.0")).trouble.signature.what == CRASH.outcome
+
+
+def test_a_search_follows_the_time_that_more_steps_take():
+    def attempt(case, n):
+        steps = 40 if case.environment.label == "2.19.0" else 10
+        return replace(ok(), metrics=replace(ok().metrics, steps=steps, wall_s=steps + n / 100))
+
+    assert follow(FakeSampler(attempt), job(), job("2.18.0")).trouble.measure is Measure.SCRIPT
+
+
+def test_one_attempt_screens_a_clear_slowdown():
+    sampler = FakeSampler(lambda case, n: ok((3 if case.environment.label == "2.19.0" else 1) + n / 1000))
+    tracker = follow(sampler, job(), job("2.18.0"))
+    made = len(sampler.records)
+    assert (type(tracker.trial(job(tag="a switch"))), len(sampler.records) - made) == (Shows, 1)

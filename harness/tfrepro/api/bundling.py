@@ -12,7 +12,7 @@ from tfrepro.diagnosis import OwnCode
 from tfrepro.investigations.choosing import choose
 from tfrepro.investigations.exported import ExportRunner
 from tfrepro.investigations.verify import Claim, verify
-from tfrepro.model import Export, Rerun, TroubledCase, Verification, unprotected
+from tfrepro.model import Export, Manifest, Rerun, TroubledCase, Verification, unprotected
 from tfrepro.model.bounds import MOST_ATTEMPTS, require_count
 from tfrepro.model.options.forms import text, texts
 
@@ -67,7 +67,8 @@ def write_bundle(
         found = Verification(Rerun.NOT_RUN, "--no-verify was given")
         if access:
             code = OwnCode(chosen.witness.case.workload, *store.load_sources(folder, chosen.witness))
-            claim = Claim(chosen, code, draft.troubled.trouble, draft.export, draft.scrubbed)
+            directory = Path(store.load_file(folder, store.MANIFEST, Manifest).directory)
+            claim = Claim(chosen, code, directory, draft.troubled.trouble, draft.export, draft.scrubbed)
             with store.Store(scratch) as opened, listening(progress, bool(chosen.old)) as listener:
                 exports = ExportRunner(opened, listener, access, warm_caches=not chosen.witness.cold_caches)
                 found = verify(claim, exports, max_attempts)

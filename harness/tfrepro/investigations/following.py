@@ -129,6 +129,7 @@ def _follow_against(sampler: Sampler, bad: Job, good: Job, rule: Rule) -> Tracke
         if look.found.troubles:
             return look.tracker(sampler, bad, good, rule.criteria, forks=True)
         nothing_in.append(look.found)
+        unseen += look.found.unseen
     raise NothingWrong("; ".join([*_describe_nothing(nothing_in, here, there), *unseen]))
 
 

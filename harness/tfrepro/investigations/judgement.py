@@ -81,7 +81,7 @@ def judge(pair: Pair, rule: Rule, *, own_settings: bool = False, code_change: st
     observations = found.observations
     change = _gravest(observations)
     advice = ""
-    if change is Change.INCONCLUSIVE and len(old) >= MIN_ATTEMPTS:
+    if change is Change.INCONCLUSIVE and min(len(ran_old.repeats), len(ran_new.repeats)) >= MIN_ATTEMPTS:
         advice = coverage.advice(found.answers, rule)
     case = CaseComparison(
         pair.workload,
@@ -168,7 +168,7 @@ def _asides(observations: Sequence[Observation], change: Change) -> list[str]:
     """Return the reasons of the observations that did not decide the class."""
     asides = []
     for observation in observations:
-        drowned_out = observation.quiet and change in WORSE
+        drowned_out = observation.minor and change in WORSE
         if observation.reason and observation.change is not change and not drowned_out:
             asides.append(observation.reason)
     return asides

@@ -71,8 +71,8 @@ class Tracker:
             # Only altered code can have a trouble of its own that the old side would give away.
             old = old if altered else None
         elif old and old.case.key != self._old.case.key:
-            standard = replace(standard, rescaled=True)
-        elif self._owner.drifts(self.trouble):
+            standard = replace(standard, other_work=True)
+        elif self._owner.drifts(self.trouble, standard.effort):
             old = _copy_beside(self._old, job)
         else:
             old = self._old

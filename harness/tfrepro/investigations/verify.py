@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from tfrepro.diagnosis import OwnCode, signatures
 from tfrepro.investigations.exported import ExportRunner
+from tfrepro.investigations.left_behind import missed_file
 from tfrepro.model import (
     CannotRunError,
     Clear,
@@ -34,6 +36,7 @@ class Claim:
 
     case: TroubledCase  # as it is stored
     code: OwnCode  # that its attempts ran
+    directory: Path  # in which they ran
     trouble: Trouble  # as the report has it, without private details
     export: Export
     scrubbed: Callable[[Record], Record]  # takes those details out of an attempt
@@ -65,6 +68,10 @@ class _Verifier:
             trial = self._assess(max_attempts)
         except CannotRunError as error:
             return self._verification(Rerun.NOT_RUN, str(error))
+        missed = self._missed_file()
+        if isinstance(trial, Shows) and missed:
+            detail = f"it failed alike, but for want of {missed}, which --include would take into the report"
+            return self._verification(Rerun.DIFFERENT, detail)
         if isinstance(trial, Shows):
             return self._verification(Rerun.SAME, f"{self._claim.trouble} (now {trial})")
         return self._verification(
@@ -90,6 +97,15 @@ class _Verifier:
         standard = Standard(Effort.VERIFY, max_attempts=max_attempts, altered=altered)
         return Sampler(self._attempt).assess(self._claim.trouble, old, job, standard)
 
+    def _missed_file(self) -> str:
+        """Return a file of the user's that the script's last attempt failed to find, if there is one."""
+        witness = self._claim.case.witness
+        workload = witness.case.workload
+        folders = [self._claim.directory, Path(workload.path).parent]
+        if workload.root:
+            folders.append(Path(workload.root))
+        return missed_file(self._made[-1], witness, folders)
+
     def _attempt(self, jobs: Sequence[Job]) -> list[Record]:
         earlier = list(self._made)
         made = self._runner.run(jobs)
@@ -105,7 +121,9 @@ class _Verifier:
         scrubbed = self._claim.scrubbed(record)
         own, evidence = record.evidence, scrubbed.evidence
         if own and evidence:
-            evidence = replace(evidence, outputs=own.outputs, threads=own.threads)
+            evidence = replace(
+                evidence, outputs=own.outputs, threads=own.threads, exit_frames=own.exit_frames
+            )
             if own.raised and evidence.raised:
                 evidence = replace(evidence, raised=replace(evidence.raised, frames=own.raised.frames))
         return replace(record, result=scrubbed.result, evidence=evidence)

@@ -148,6 +148,7 @@ class Evidence:
     host_limit_mib: float | None = None
     threads: tuple[ThreadStack, ...] = ()  # the few that matter; stacks.txt has all
     exit_reason: str = ""  # the message of a failing sys.exit(), or the line that called it
+    exit_frames: tuple[Frame, ...] = ()  # where that was called, the innermost last
     created: tuple[str, ...] = ()  # files; of an attempt in place, only new names in the working folder
     survivors: tuple[int, ...] = ()  # processes that SIGKILL did not end
     notes: tuple[str, ...] = ()

@@ -222,6 +222,7 @@ def _evidence(
         returned=state.returned,
         raised=state.raised,
         exit_reason=state.exit_reason,
+        exit_frames=state.exit_frames,
         kernel_oom=kernel_oom,
         activity=halt.activity if halt and halt.stop in (Stop.STALL, Stop.DEADLINE) else None,
         quiet_s=halt.quiet_s if halt else 0.0,

@@ -13,7 +13,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from tfrepro.model import Build, Death, Phase, Raised, Series, Step, main_series
+from tfrepro.model import Build, Death, Frame, Phase, Raised, Series, Step, main_series
 from tfrepro.supervisor import outputs
 from tfrepro.supervisor.deaths import Deaths
 from tfrepro.worker.channel import STEP
@@ -86,6 +86,7 @@ class WorkerState:
         self.last_working_phase = Phase.IMPORT  # where an exception or sys.exit() came from
         self.returned = False
         self.exit_reason = ""
+        self.exit_frames: tuple[Frame, ...] = ()
         self.raised: Raised | None = None
         self.build: Build | None = None
         self.lines = 0  # of steps, in any series
@@ -197,6 +198,7 @@ class WorkerState:
                 self.raised = msgspec.convert(_encodable(event), Raised)
             case "exit":
                 self.exit_reason = _encodable(event)["reason"]
+                self.exit_frames = msgspec.convert(event["frames"], tuple[Frame, ...])
             case "returned":
                 self.returned = True
             case "paused":

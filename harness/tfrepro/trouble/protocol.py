@@ -76,14 +76,14 @@ class Observation:
     ratio: Ratio | None = None
     occurrence: Occurrence | None = None
     open: bool = False  # more rounds could settle it
-    pressing: bool = False  # those are worth making even when another trouble is certain
-    quiet: bool = False  # it is not worth a mention beside a certain trouble
+    settle_anyway: bool = False  # those are worth making even when another trouble is certain
+    minor: bool = False  # it is not worth a mention beside a certain trouble
 
 
 def wants_more_rounds(observations: Sequence[Observation], *, troubled: bool) -> bool:
     """Whether further rounds are worth making. `troubled` says that some trouble is certain already."""
     if troubled:
-        return any(observation.pressing for observation in observations)
+        return any(observation.settle_anyway for observation in observations)
     return any(observation.open for observation in observations)
 
 
@@ -120,7 +120,7 @@ class Altered:
     examples: Records = ()  # attempts that show where the trouble lies
     examples_source: Source = field(default_factory=Source)
     cut_down: bool = False  # statements were removed or rewritten, not only wrapped
-    same_sizes_as: Record | None = None  # an attempt of code that works on the same sizes, if there is one
+    same_sizes_as: Record | None = None  # an attempt whose error should quote the same numbers
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ class Standard:
     criteria: Criteria = field(default_factory=Criteria)
     forks: bool = False  # forked attempts may screen the case
     shared_old: bool = False  # the old side's attempts were made earlier, not beside this case's
-    rescaled: bool = False  # both sides do other work than where the trouble was found
+    other_work: bool = False  # both sides have other sizes or code, so the known figures say nothing
     altered: Altered | None = None
 
 
@@ -178,8 +178,8 @@ class Owner(ABC, Generic[T]):
         """Return the trouble as it is known from every case that has shown it so far."""
         return trouble
 
-    def drifts(self, trouble: T) -> bool:
-        """Whether a drift in the machine's speed could mimic it, so each trial needs its own old side."""
+    def drifts(self, trouble: T, effort: Effort) -> bool:
+        """Whether a drift in the machine's speed could mimic it, so the trial needs its own old side."""
         return False
 
     def shows_in_forks(self, trouble: T) -> bool:

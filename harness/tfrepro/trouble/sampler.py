@@ -77,7 +77,8 @@ class Sampler:
     def settle(self, inquiries: Sequence[Inquiry]) -> None:
         """Make attempts until no inquiry needs more, or can get more.
 
-        The inquiries advance together, so that their attempts can run side by side or share a process.
+        Each is asked last with all the attempts that it got. The inquiries advance together, so that their
+        attempts can run side by side or share a process.
         """
         waiting = [(inquiry, inquiry.ask(inquiry.old, inquiry.new)) for inquiry in inquiries]
         while True:
@@ -160,6 +161,7 @@ def _still_needed(inquiry: Inquiry, request: Request) -> Request | None:
     if not _asks_for_rounds(request):
         return inquiry.ask(inquiry.old, inquiry.new)
     if _is_stuck(inquiry):
+        inquiry.ask(inquiry.old, inquiry.new)  # so that its answer rests on what there is
         return None
     if _rounds_made(inquiry) < request.count:
         return request

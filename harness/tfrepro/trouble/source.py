@@ -1,6 +1,7 @@
 """Find the user's own statements on a stack."""
 
 import ast
+import difflib
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from tfrepro.model import Frame
 class OwnFrame:
     """A frame in the user's code."""
 
+    text: str  # of its file
+    line: int
     statement: ast.stmt
     module: ast.Module
     library_frames: list[Frame]  # those under it, the innermost last
@@ -28,6 +31,16 @@ class OwnFrame:
         """The loops around it, the innermost first."""
         around = [self.statement, *syntax.ancestors(self.statement, syntax.parents([self.module]))]
         return [node for node in around if isinstance(node, syntax.Loop)]
+
+    def is_copy_of(self, original: "OwnFrame") -> bool:
+        """Whether it is at the same line as another, in a copy of that one's file with some lines changed."""
+        for change, start, end, copy_start, copy_end in _line_changes(original.text, self.text):
+            if not start < original.line <= end:
+                continue
+            if change == "equal":
+                return self.line - copy_start == original.line - start
+            return copy_start < self.line <= copy_end and self.names == original.names
+        return False
 
 
 class Source:
@@ -50,7 +63,7 @@ class Source:
             statement = syntax.statement_at(module, line) if module else None
             if module and statement:
                 under = [each for each in frames[depth:] if "/tfrepro/worker/" not in each.file]
-                found.append(OwnFrame(statement, module, under))
+                found.append(OwnFrame(text, line, statement, module, under))
         return found
 
 
@@ -81,6 +94,11 @@ class WrittenSource(Source):
         if frame.line > self._last_lines.get(path, frame.line):
             return None
         return self._texts[path], frame.line
+
+
+@functools.lru_cache(maxsize=16)
+def _line_changes(text: str, copy: str) -> Sequence[tuple[str, int, int, int, int]]:
+    return difflib.SequenceMatcher(None, text.split("\n"), copy.split("\n")).get_opcodes()
 
 
 @functools.lru_cache(maxsize=16)

@@ -118,7 +118,7 @@ def _attempt(
         channel.send("returned")
     except SystemExit as leaving:
         if leaving.code:
-            channel.send("exit", reason=forensics.exit_reason(leaving))
+            channel.send("exit", **forensics.describe_exit(leaving))
         raise
     except BaseException as error:  # noqa: BLE001 - reported, and ends the process as it would have
         channel.send("exception", **forensics.describe(error, job["path"]))

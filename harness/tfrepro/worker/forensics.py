@@ -72,8 +72,9 @@ def _frames(error: BaseException) -> list[dict[str, object]]:
     return frames if len(frames) <= 2 * END_FRAMES else frames[:END_FRAMES] + frames[-END_FRAMES:]
 
 
-def exit_reason(leaving: SystemExit) -> str:
-    return _statement(leaving) if isinstance(leaving.code, int) else _message(leaving)
+def describe_exit(leaving: SystemExit) -> dict[str, object]:
+    reason = _statement(leaving) if isinstance(leaving.code, int) else _message(leaving)
+    return {"reason": reason, "frames": _frames(leaving)}
 
 
 def _statement(error: BaseException) -> str:

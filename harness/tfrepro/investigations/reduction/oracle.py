@@ -12,7 +12,6 @@ from tfrepro.model import Activity, Limits, Outcome, Record, Shows, Start, Trial
 from tfrepro.runner import Job, unforkable
 from tfrepro.trouble.attempts import Records
 from tfrepro.trouble.failures import places
-from tfrepro.trouble.failures.likeness import FILE_ERRORS
 from tfrepro.trouble.owners import owner_of
 from tfrepro.trouble.protocol import Altered, Effort, Standard
 from tfrepro.trouble.sampler import Sampler
@@ -24,6 +23,16 @@ SLACK = 3.0  # a trial may take this many times as long as the original
 SLACK_S = 5.0  # and this much more
 SHORT_STALLS_S = (2.0, 10.0)
 MISS = 0.2  # the chance of passing over a draft that has an intermittent failure
+
+_FILE_ERRORS = (
+    "FileNotFoundError",
+    "FileExistsError",
+    "IsADirectoryError",
+    "NotADirectoryError",
+    "PermissionError",
+    "NotFoundError",  # these two are TensorFlow's
+    "AlreadyExistsError",
+)
 
 
 class Oracle:
@@ -104,7 +113,7 @@ class Oracle:
     def _showing(self, draft: Draft, altered: Altered) -> Record | None:
         """Return an attempt of a draft that has the trouble, if it has it."""
         job, old = self._trial_jobs(draft)
-        standard = Standard(Effort.GLANCE, risk=MISS, rescaled=True, altered=altered)
+        standard = Standard(Effort.GLANCE, risk=MISS, other_work=True, altered=altered)
         self.last_trial = self._sampler.assess(self._trouble, old, job, standard)
         if isinstance(self.last_trial, Shows):
             return owner_of(self._trouble).witness(self._trouble, self.last_trial.records)
@@ -179,7 +188,7 @@ def _missing(record: Record) -> str:
     if cause.type in ("AttributeError", "KeyError"):
         quoted = re.findall(r"'([^']+)'", cause.message)
         return str(quoted[-1]) if quoted else ""
-    return A_FILE if cause.type in FILE_ERRORS else ""
+    return A_FILE if cause.type in _FILE_ERRORS else ""
 
 
 def _failing_check(draft: Draft, record: Record) -> ast.stmt | None:

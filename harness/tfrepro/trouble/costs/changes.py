@@ -32,7 +32,7 @@ def observe(old: Records, new: Records, rule: Rule) -> list[Observation]:
     if judged and obstacle:
         return [Observation(Change.NOT_COMPARED, f"speed and memory were not compared: {obstacle}")]
     observations = []
-    for measure in _comparable_measures(old, new):
+    for measure in _comparable_measures(old, new, rule):
         ratio = ratios.ratio(old, new, measure, rule)
         if measure in judged:
             observation = _judge(ratio, old, new, rule) if ratio else _why_no_ratio(measure, old, new)
@@ -77,12 +77,17 @@ def advice(found: Sequence[Ratio], rule: Rule) -> str:
     return f"--threshold {percent}% would pass it, if you can accept a rise of that much in time"
 
 
-def _comparable_measures(old: Records, new: Records) -> list[Measure]:
+def judges_whole_time(old: Records, new: Records, rule: Rule) -> bool:
+    """Whether the time after import counts. More steps are no regression, but a search can follow them."""
+    return rule.for_search or work.equally_long(old, new)
+
+
+def _comparable_measures(old: Records, new: Records, rule: Rule) -> list[Measure]:
     measures = list(Measure)
     if not work.same_loop(old, new):
         measures.remove(Measure.STEP)
         measures.remove(Measure.FIRST_STEP)
-    if not work.equally_long(old, new):
+    if not judges_whole_time(old, new, rule):
         measures.remove(Measure.SCRIPT)
     return measures
 
@@ -107,9 +112,9 @@ def _judge(ratio: Ratio, old: Records, new: Records, rule: Rule) -> Observation:
         Cost(ratio, threshold, old[0].case.environment.label),
         ratio=ratio,
         open=undecided,
-        pressing=undecided and large and len(old) < LARGE_RATIO_ROUNDS,
+        settle_anyway=undecided and large and len(old) < LARGE_RATIO_ROUNDS,
         # A trouble stops the sampling, which leaves wide intervals around figures that have not moved.
-        quiet=undecided and ratio.estimate <= 1 + rule.threshold,
+        minor=undecided and ratio.estimate <= 1 + rule.threshold,
     )
 
 

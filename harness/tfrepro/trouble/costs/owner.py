@@ -27,7 +27,7 @@ from tfrepro.model import (
     Workload,
     number_of_attempts,
 )
-from tfrepro.trouble import turns, work
+from tfrepro.trouble import turns
 from tfrepro.trouble.attempts import CaseAttempts, Records, ended_well, first_failed
 from tfrepro.trouble.costs import changes, ratios
 from tfrepro.trouble.protocol import (
@@ -78,7 +78,9 @@ class CostOwner(Owner[Cost]):
         found.compared = [ratio.measure.words for ratio in judged]
         found.notes = changes.notes(finished_old, finished_new, judged, rule)
         found.advice = changes.advice(judged, rule)
-        if rule.criteria.asks(Question.TIME) and not work.equally_long(finished_old, finished_new):
+        if rule.criteria.asks(Question.TIME) and not changes.judges_whole_time(
+            finished_old, finished_new, rule
+        ):
             found.unseen.append("the time after import was not judged, since the number of steps varies")
         if rule.across_devices:
             found.unseen.append("time and memory are not judged across devices")
@@ -112,8 +114,9 @@ class CostOwner(Owner[Cost]):
         ratio = ratios.ratio(old, new, trouble.measure, Rule(paired=paired))
         return Cost(ratio, trouble.threshold, old[0].case.environment.label) if ratio else None
 
-    def drifts(self, trouble: Cost) -> bool:
-        return trouble.ratio.estimate < RATIO_BEYOND_DRIFT
+    def drifts(self, trouble: Cost, effort: Effort) -> bool:
+        safe_from = RATIO_TO_SCREEN if effort is Effort.SCREEN else RATIO_BEYOND_DRIFT
+        return trouble.ratio.estimate < safe_from
 
     def shows_in_forks(self, trouble: Cost) -> bool:
         return not trouble.measure.is_memory  # a fork's memory is not its own
@@ -131,7 +134,7 @@ def _in_search_order(observations: list[Observation], rule: Rule) -> list[Observ
     ordered = []
     one_rose = False
     for observation in sorted(observations, key=rank):
-        ordered.append(replace(observation, pressing=observation.open and not one_rose))
+        ordered.append(replace(observation, settle_anyway=observation.open and not one_rose))
         if observation.change is Change.REGRESSED:
             one_rose = True
     return ordered

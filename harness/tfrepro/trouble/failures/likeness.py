@@ -1,32 +1,20 @@
 """Tell a failure from a lookalike with the same signature, which altered code can easily have.
 
 A signature leaves out places, paths and numbers. A cut-down script, or one that runs without the user's
-files, may match it by failing somewhere else or over something else.
+files, may match it by failing somewhere else.
 """
 
 import ast
 import re
-from pathlib import PurePosixPath
 
 from tfrepro.diagnosis import root_cause
-from tfrepro.model import Evidence, Kind, Outcome, Raised, Record, Signature, shortened
+from tfrepro.model import Activity, Evidence, Kind, Outcome, Raised, Record, Signature, shortened
 from tfrepro.trouble.failures import places
 from tfrepro.trouble.protocol import Altered
 
-FILE_ERRORS = (
-    "FileNotFoundError",
-    "FileExistsError",
-    "IsADirectoryError",
-    "NotADirectoryError",
-    "PermissionError",
-    "NotFoundError",  # these two are TensorFlow's
-    "AlreadyExistsError",
-)
 FASTER_LEAK = 1.5  # a leak that is this many times as fast is another one
 
 _NUMBER = re.compile(r"(?<![\w./-])\d+(?![\w/])")
-_PATH = re.compile(r"[^\s'\";,=()]*/[^\s'\";,=()]+")
-_MADE_UP_IN_NAMES = re.compile(r"tmp\w{8}|[0-9a-f-]{8,}|\d+")  # by tempfile, a hash, a clock or a counter
 
 
 def difference(signature: Signature, record: Record, altered: Altered) -> str:
@@ -43,8 +31,6 @@ def difference(signature: Signature, record: Record, altered: Altered) -> str:
         return "it leaks faster than the original, or in another way"
     if _has_a_place(signature, altered) and not _in_the_same_place(record, altered):
         return _describe_place(record, altered)
-    if not altered.cut_down and _missing_files(record) != _missing_files(witness):
-        return "it is about another file than in the original"
     if _has_other_numbers(record, altered):
         return "its message has other numbers than the original's"
     return ""
@@ -57,23 +43,19 @@ def _has_a_place(signature: Signature, altered: Altered) -> bool:
 
 
 def _in_the_same_place(record: Record, altered: Altered) -> bool:
-    if record.result.outcome is Outcome.ERROR and not altered.cut_down:
-        return _has_the_same_calls(record, altered)
-    seen = places.marks(record, altered.source)
-    for original in places.lasting_marks(altered.examples, altered.examples_source):
-        if not any(mark.fits(original) for mark in seen):
-            return False
-    return True
-
-
-def _has_the_same_calls(record: Record, altered: Altered) -> bool:
-    """Whether the calls of some example are all on the traceback, in order. A wrapper may add its own."""
-    seen = places.call_chain(record, altered.source)
+    if not altered.examples:
+        return True
+    original_marks = places.lasting_marks(altered.examples, altered.examples_source)
+    is_busy = record.evidence is not None and record.evidence.activity is Activity.BUSY
+    keeps_moving = is_busy or any(mark.is_loop for mark in original_marks)
+    if altered.cut_down or keeps_moving:
+        seen = places.marks(record, altered.source)
+        return all(original.is_among(seen) for original in original_marks)
+    frames = places.first_thread(record, altered.source)
     for example in altered.examples:
-        remaining = iter(seen)
-        if all(call in remaining for call in places.call_chain(example, altered.examples_source)):
+        if places.has_the_lines_of(frames, places.first_thread(example, altered.examples_source)):
             return True
-    return not altered.examples
+    return False
 
 
 def _describe_place(record: Record, altered: Altered) -> str:
@@ -82,7 +64,7 @@ def _describe_place(record: Record, altered: Altered) -> str:
     for new, old in zip(reversed(here), reversed(there), strict=False):
         if _first_line(new.statement) != _first_line(old.statement):
             return f"it came at `{_first_line(new.statement)}`, not at `{_first_line(old.statement)}`"
-    return "it came at another place than in the original"
+    return "it came at another line than in the original"
 
 
 def _first_line(statement: ast.stmt) -> str:
@@ -108,17 +90,6 @@ def _error(record: Record) -> Raised | None:
 def _numbers(record: Record) -> list[str]:
     raised = _error(record)
     return _NUMBER.findall(root_cause(raised).message) if raised else []
-
-
-def _missing_files(record: Record) -> list[str]:
-    """Return the last name of each path in an error about a file. Its folder differs between machines."""
-    raised = _error(record)
-    if raised is None or root_cause(raised).type not in FILE_ERRORS:
-        return []
-    names = []
-    for path in _PATH.findall(root_cause(raised).message.replace("\\", "/")):
-        names.append(_MADE_UP_IN_NAMES.sub("_", PurePosixPath(path).name))
-    return names
 
 
 def _deaths(record: Record) -> set[tuple[str, int | None, str]]:

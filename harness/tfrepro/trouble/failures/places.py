@@ -1,7 +1,11 @@
-"""Where in the user's code an attempt failed, in a form that outlasts moving and cutting down that code."""
+"""Where in the user's code an attempt failed.
+
+In a copy of that code, the place is the same lines. Once the code has been cut down, or where a thread goes
+round in a loop, there are no such lines, and the place is told by marks.
+"""
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tfrepro.catalog import syntax
@@ -20,10 +24,16 @@ class Mark:
     waits_in: tuple[str, ...] = ()  # the library's first and last call under it, if it is blocked
     is_loop: bool = False
 
-    def fits(self, original: "Mark") -> bool:
-        """Whether this can be the original's place, with some of the statement cut away."""
-        same_kind = self.waits_in == original.waits_in and self.is_loop == original.is_loop
-        return same_kind and self.names <= original.names
+    def is_among(self, others: Iterable["Mark"]) -> bool:
+        """Whether one of the others can be this place, with some of its statement cut away."""
+        for other in others:
+            if (
+                other.waits_in == self.waits_in
+                and other.is_loop == self.is_loop
+                and other.names <= self.names
+            ):
+                return True
+        return False
 
 
 def stacks(record: Record) -> list[Stack]:
@@ -31,8 +41,8 @@ def stacks(record: Record) -> list[Stack]:
     evidence = record.evidence
     if evidence is None:
         return []
-    if evidence.raised and record.result.outcome is Outcome.ERROR:
-        return [evidence.raised.frames]
+    if record.result.outcome is Outcome.ERROR:
+        return [evidence.raised.frames if evidence.raised else evidence.exit_frames]
     return [thread.frames for thread in evidence.threads]
 
 
@@ -59,34 +69,13 @@ def lasting_marks(examples: Records, source: Source) -> set[Mark]:
     return set.intersection(*(marks(record, source) for record in examples))
 
 
-def call_chain(record: Record, source: Source) -> list[str]:
-    """Return the user's statements that led to an error, each told apart from its like in the same file.
-
-    Strings are left out, since a report's script has lost its private ones.
-    """
-    chain = []
-    for frame in first_thread(record, source):
-        outline = _outline(frame.statement)
-        earlier = 0
-        for node in ast.walk(frame.module):
-            if (
-                isinstance(node, ast.stmt)
-                and node.lineno < frame.statement.lineno
-                and _outline(node) == outline
-            ):
-                earlier += 1
-        chain.append(f"{earlier} {outline}")
-    return chain
-
-
-def _outline(statement: ast.stmt) -> str:
-    parts = [type(statement).__name__]
-    for node in syntax.walk(syntax.head(statement)):
-        if isinstance(node, ast.Name):
-            parts.append(node.id)
-        elif isinstance(node, ast.Attribute):
-            parts.append(node.attr)
-    return " ".join(parts)
+def has_the_lines_of(copy: Sequence[OwnFrame], original: Sequence[OwnFrame]) -> bool:
+    """Whether each frame of an original is on a copy's stack, in order. A wrapper may add its own between."""
+    matched = 0
+    for frame in copy:
+        if matched < len(original) and frame.is_copy_of(original[matched]):
+            matched += 1
+    return matched == len(original)
 
 
 def _marks_of_thread(record: Record, source: Source, stack: Stack, *, is_first: bool) -> set[Mark]:

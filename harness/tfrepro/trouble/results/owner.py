@@ -88,7 +88,7 @@ class ResultOwner(Owner[ChangedResult]):
         if standard.effort is Effort.GLANCE:
             return _glance(trouble, old, new, criteria)
         # With other sizes the known values say nothing, so one attempt does only if no chance is in it.
-        if standard.effort is Effort.SCREEN and (trouble.exact or not standard.rescaled):
+        if standard.effort is Effort.SCREEN and (trouble.exact or not standard.other_work):
             return _screen(trouble, old, new, criteria, standard)
         return _test(trouble, old, new, criteria, standard)
 
@@ -198,7 +198,7 @@ def _glance(change: ChangedResult, old: CaseAttempts, new: CaseAttempts, criteri
 def _screen(
     change: ChangedResult, old: CaseAttempts, new: CaseAttempts, criteria: Criteria, standard: Standard
 ) -> Trial:
-    towards_new = standard.rescaled or reading.leans_new(change, new.repeats)
+    towards_new = standard.other_work or reading.leans_new(change, new.repeats)
     if towards_new and _first_round_differs(change, old, new, criteria):
         return Shows(_evidence(change, old, new), tuple(new.repeats))
     return Clear(_evidence(change, old, new), tuple(new.repeats))
@@ -215,10 +215,10 @@ def _test(
     if request:
         return Needs(request)
     evidence, records = _evidence(change, old, new), tuple(new.repeats)
-    leans_new = not standard.rescaled and reading.leans_new(change, new.repeats)
+    leans_new = not standard.other_work and reading.leans_new(change, new.repeats)
     if not judged.changed:
         return Unknown(evidence, records) if judged.unsure or leans_new else Clear(evidence, records)
-    if standard.rescaled or (leans_new and not reading.leans_new(change, old.repeats)):
+    if standard.other_work or (leans_new and not reading.leans_new(change, old.repeats)):
         return Shows(evidence, records)
     return OtherTrouble(str(judged.changed[0]), records)
 
