@@ -102,6 +102,7 @@ def test_the_answer_quotes_both_places(tfrepro):
         "import os, tempfile\nopen(os.path.join(tempfile.mkdtemp(), 'model.pb'))",
         "import tempfile\nopen(tempfile.mktemp(prefix='run_'))",
         "import no_such_module",
+        f"open('{Path.home()}/absent/rows.csv')",
         "import os, sys\nimport no_such_module",
         "open(__file__ + '.cfg')",
         "import os\nopen(os.getcwd())",

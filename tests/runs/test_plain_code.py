@@ -4,9 +4,6 @@ import ast
 
 from support.cli import REPOSITORY
 
-CHECKED = [
-    *("catalog", "devices", "diagnosis", "environments", "runner", "scrubbing", "supervisor", "worker"),
-]
 PREDICATES = {"bool", "any", "all", "isinstance", "startswith", "endswith", "exists", "is_file", "is_dir"}
 
 
@@ -36,9 +33,7 @@ def lines_of_misuse(source):
 
 
 def test_nothing_is_multiplied_or_indexed_by_a_boolean():
-    paths = list(REPOSITORY.glob("repros/*.py"))
-    for package in CHECKED:
-        paths += (REPOSITORY / "harness/tfrepro" / package).rglob("*.py")
+    paths = [*REPOSITORY.glob("repros/*.py"), *REPOSITORY.glob("harness/**/*.py")]
     found = {str(path): lines_of_misuse(path.read_text()) for path in paths}
     assert {path: lines for path, lines in found.items() if lines} == {}
 

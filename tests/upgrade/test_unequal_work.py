@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from made_up import REPRO, SCRIPT, attempts, judged
 
-from tfrepro.model import OTHER_SEEDS, Evidence, Kind, Outcome, Raised, Symptom, Verdict
+from tfrepro.model import OTHER_SEEDS, Change, Evidence, Kind, Outcome, Raised, Symptom, Verdict
 from tfrepro.trouble.attempts import CaseAttempts
 from tfrepro.trouble.rule import Rule
 
@@ -101,3 +101,27 @@ def test_a_failure_that_a_writable_checkpoint_hides_yields_no_workaround(cli):
     done = cli("workarounds", cli.write("resumes.py", script), *options, "--writable", ".")
     assert done.returncode == 4
     assert "no longer has it" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("old_summary", "new_summary", "change"),
+    [
+        ("FAILED (failures=1)", "OK (skipped=1)", Change.NOT_COMPARED),
+        ("FAILED (failures=1, skipped=1)", "OK (skipped=1)", Change.FIXED),
+        ("OK", "OK (skipped=2, expected failures=1)", Change.NOT_COMPARED),
+        ("=== 1 failed, 2 passed in 0.10s ===", "=== 2 passed, 1 skipped in 0.08s ===", Change.NOT_COMPARED),
+        ("1 failed in 0.10s", "1 skipped, 3 warnings in 0.08s", Change.NOT_COMPARED),
+        ("1 failed in 0.10s", "1 passed in 0.08s", Change.FIXED),
+    ],
+)
+def test_a_test_runner_that_skips_more_has_fixed_nothing(old_summary, new_summary, change):
+    outcome = "ok" if old_summary == "OK" else "error"
+    old = attempts(3, outcome, record=seen(log_tail=f"Ran 3 tests\n\n{old_summary}\n"))
+    new = attempts(3, record=seen(log_tail=f"Ran 3 tests\n\n{new_summary}\n"))
+    assert judged(old, new).change is change
+
+
+def test_a_side_whose_steps_were_not_measured_gains_nothing():
+    old = attempts(5, steps=9, record=seen(series="train:1"))
+    new = attempts(5, wall_s=5.0, step_s=None, first_step_s=None, record=seen())
+    assert judged(old, new).change is Change.NOT_COMPARED

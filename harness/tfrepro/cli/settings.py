@@ -12,7 +12,7 @@ from tfrepro.model import NAMING_WORKLOADS
 from tfrepro.model.options.declaration import options_of
 
 NAMING_NEW_SIDE = ("new", "upgrade")  # either one names the whole new side
-_SCRIPT = re.compile(r"(?!test_).*(?<!_test)\.py")
+_SCRIPT = re.compile(r"(?!test_).*(?<!_test)\.(?i:py)")
 
 
 def under(command: str, given: dict[str, Any], folder: Path = Path()) -> dict[str, Any]:

@@ -7,4 +7,5 @@ from tfrepro.diagnosis.printed import read_printed
 from tfrepro.diagnosis.result import diagnose, not_run, same_slot
 from tfrepro.diagnosis.setup import excused, setup_fault
 from tfrepro.diagnosis.signature import DEFECTS, FATAL, NAMELESS, signatures
+from tfrepro.diagnosis.skips import skipped_tests
 from tfrepro.diagnosis.stage import telling_frame

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tfrepro import store
 from tfrepro.investigations import pairs, sides
 from tfrepro.investigations.judgement import changed_results_first, judge
 from tfrepro.investigations.pairs import Pair
@@ -34,6 +35,8 @@ def check(run: OpenRun, options: CheckOptions) -> None:
     for job_pair in job_pairs:
         jobs += job_pair
     run.plan(jobs)
+    with store.writing(run.store.folder):  # a resumed check is judged afresh
+        (run.store.folder / store.COMPARISON).unlink(missing_ok=True)
     planned = {case.place: case.repeats for case in run.store.load().manifest.cases_to_compare}
     begun = [planned[old.case.place] for old, _ in job_pairs]
     rule = _rule(options, cases=len(planned) // 2)

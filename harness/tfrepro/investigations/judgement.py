@@ -146,6 +146,7 @@ def _examine(found: _Examination, old: CaseAttempts, new: CaseAttempts, rule: Ru
     finished_old = ended_well(old.repeats)
     finished_new = ended_well(new.repeats)
     found.not_compared(obstacles.not_run(old.repeats, new.repeats))
+    found.not_compared(obstacles.newly_skipped_tests(old.repeats, new.repeats))
     if finished_old and finished_new:
         found.not_compared(work.differences(old, new, rule.threshold))
     _ask_owners(found, old, new, rule, is_test=False)

@@ -8,14 +8,14 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from tfrepro.model import SCRIPT, Record
+from tfrepro.model import Export, Record
 
 _WORD = re.compile(r"[^\s'\";,:=()\[\]]+")
 _QUOTED = re.compile(r"'([^']+)'")
 
 
-def missed_file(record: Record, witness: Record, folders: Sequence[Path]) -> str:
-    """Return a path that an attempt of the script complains of, and that the original had. Or else "".
+def missed_file(record: Record, export: Export, witness: Record, folders: Sequence[Path]) -> str:
+    """Return a path that an attempt of an export complains of, and that only the original had. Or else "".
 
     `witness` is an attempt of the original, and `folders` are those that its relative paths may start from.
     """
@@ -26,7 +26,7 @@ def missed_file(record: Record, witness: Record, folders: Sequence[Path]) -> str
         path = os.path.normpath(name.removeprefix(f"{own_folder}{os.sep}"))
         if os.path.isabs(path) or _mentions(original_complaints, path):
             continue
-        if path in (SCRIPT, os.curdir, os.pardir):  # the script and its folder are there
+        if path in (os.curdir, os.pardir, *export.files, *export.included):
             continue
         if path in read or any(os.path.lexists(folder / path) for folder in folders):
             return path

@@ -1,6 +1,6 @@
-"""Give a type to the trouble and the conclusion of an answer that has only words and flat facts.
+"""Give types to the troubles and conclusions that were stored only as words and flat facts.
 
-The first release stored its answers so. The rest of a stored run is brought up to date by
+The first release stored its answers and comparisons so. The rest of a stored run is brought up to date by
 store/migration.py, but this part needs the rules about troubles, which lie above the store.
 """
 
@@ -13,10 +13,13 @@ from tfrepro.model import (
     Attempts,
     Bisection,
     Boundary,
+    CaseComparison,
+    Comparison,
     Conclusion,
     Cost,
     Failure,
     Measure,
+    Shift,
     Smallest,
     Switch,
     Trouble,
@@ -33,6 +36,16 @@ def migrate_answer(answer: Answer, cases: Sequence[Attempts]) -> Answer:
         return answer
     facts = {name: str(value) for name, value in answer.facts.items()}
     return replace(answer, trouble=_trouble(answer, cases), conclusion=_conclusion(facts))
+
+
+def migrate_case(case: CaseComparison, comparison: Comparison) -> CaseComparison:
+    """Return a stored case of a check with its costs as troubles, if it has them only as ratios."""
+    if case.troubles:
+        return case
+    slower = [ratio for ratio in case.ratios if ratio.shift is Shift.SLOWER]
+    return replace(
+        case, troubles=tuple(Cost(ratio, comparison.threshold, comparison.old) for ratio in slower)
+    )
 
 
 def _trouble(answer: Answer, cases: Sequence[Attempts]) -> Trouble | None:

@@ -1,6 +1,6 @@
 """What keeps the two sides of a case from being compared, and what may have disturbed them."""
 
-from tfrepro.diagnosis import DEFECTS, FATAL
+from tfrepro.diagnosis import DEFECTS, FATAL, skipped_tests
 from tfrepro.model import Isolation, Kind, Start, Verdict, Workload
 from tfrepro.trouble import work
 from tfrepro.trouble.attempts import Records, ended_well
@@ -32,6 +32,20 @@ def not_run(old: Records, new: Records) -> list[str]:
         if side and all(record.result.verdict is Verdict.NOT_RUN for record in side):
             reasons.append(f"in {name}, {side[0].result.verdict_reason}")
     return reasons
+
+
+def newly_skipped_tests(old: Records, new: Records) -> list[str]:
+    """Return a reason if the workload runs tests by itself, and new ends well by skipping more of them."""
+    finished_new = ended_well(new)
+    if not finished_new:
+        return []
+    in_old = max(skipped_tests(record) for record in old)
+    in_new = min(skipped_tests(record) for record in finished_new)
+    if in_new <= in_old:
+        return []
+    return [
+        f"its test runner skipped {in_new} in new and {in_old} in old; name the tests' file to judge each"
+    ]
 
 
 def lost_to_setup(new: Records) -> list[str]:

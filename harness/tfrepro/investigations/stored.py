@@ -1,10 +1,12 @@
 """The troubles that a folder holds, and which case has each."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tfrepro import store
 from tfrepro.investigations.check import judge_check
+from tfrepro.investigations.migration import migrate_case
 from tfrepro.model import (
     Attempts,
     Backend,
@@ -22,10 +24,32 @@ from tfrepro.trouble.rule import Rule
 
 
 def load_comparison(folder: Path, run: Run) -> Comparison | None:
-    """Judge a check from its attempts. Returns None for another command's run."""
+    """Return a check's comparison, or None for another command's run.
+
+    It is judged from the attempts, but a stored verdict stands, since the rules may have changed since.
+    """
     if run.manifest.command != "check":
         return None
-    return judge_check(run, store.load_file(folder, store.CHECK, CheckOptions))
+    judged = judge_check(run, store.load_file(folder, store.CHECK, CheckOptions))
+    try:
+        stored = store.read_json(folder / store.COMPARISON, Comparison)
+    except store.Unreadable:  # the check is under way, or was killed
+        return judged
+    stored_cases = {(case.workload, case.target): case for case in stored.cases}
+    cases = []
+    for case in judged.cases:
+        earlier = stored_cases.get((case.workload, case.target))
+        if earlier and _has_another_verdict(earlier, case):
+            cases.append(migrate_case(earlier, stored))
+        else:
+            cases.append(case)
+    return replace(judged, cases=tuple(cases))
+
+
+def _has_another_verdict(earlier: CaseComparison, now: CaseComparison) -> bool:
+    """Whether the same attempts were once classed otherwise."""
+    same_attempts = earlier.attempts == now.attempts and earlier.outcomes == now.outcomes
+    return same_attempts and (earlier.change, earlier.exit_code) != (now.change, now.exit_code)
 
 
 def cases_of(run: Run) -> tuple[Attempts, ...]:

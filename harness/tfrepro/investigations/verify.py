@@ -73,7 +73,7 @@ class _Verifier:
             detail = f"it failed alike, but for want of {missed}, which --include would take into the report"
             return self._verification(Rerun.DIFFERENT, detail)
         if isinstance(trial, Shows):
-            return self._verification(Rerun.SAME, f"{self._claim.trouble} (now {trial})")
+            return self._verification(Rerun.SAME, _as_seen(trial, self._claim.trouble))
         return self._verification(
             Rerun.DIFFERENT, f"expected {self._claim.trouble}, but {_instead(trial, self._claim.trouble)}"
         )
@@ -104,7 +104,7 @@ class _Verifier:
         folders = [self._claim.directory, Path(workload.path).parent]
         if workload.root:
             folders.append(Path(workload.root))
-        return missed_file(self._made[-1], witness, folders)
+        return missed_file(self._made[-1], self._claim.export, witness, folders)
 
     def _attempt(self, jobs: Sequence[Job]) -> list[Record]:
         earlier = list(self._made)
@@ -150,6 +150,13 @@ def _progress(record: Record) -> int:
     if not record.evidence.started:
         return 1
     return 3 if record.evidence.build else 2
+
+
+def _as_seen(trial: Shows, trouble: Trouble) -> str:
+    """Word the trouble, and how it showed unless one attempt says it all."""
+    if len(trial.records) == 1 and not trouble.needs_old_side:
+        return str(trouble)
+    return f"{trouble}; this time {trial}"
 
 
 def _instead(trial: Trial, trouble: Trouble) -> str:

@@ -3,12 +3,15 @@
 import ast
 import difflib
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tfrepro.catalog import imports, syntax
 from tfrepro.diagnosis import OwnCode
 from tfrepro.model import Frame
+
+_STRING = re.compile(r"""'[^'\n]*'|"[^"\n]*\"""")  # within one line
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,10 @@ class WrittenSource(Source):
 
 @functools.lru_cache(maxsize=16)
 def _line_changes(text: str, copy: str) -> Sequence[tuple[str, int, int, int, int]]:
-    return difflib.SequenceMatcher(None, text.split("\n"), copy.split("\n")).get_opcodes()
+    """Align two files. Strings are left out, since a report's script has lost its private ones."""
+    lines = _STRING.sub("", text).rstrip().split("\n")
+    copied_lines = _STRING.sub("", copy).rstrip().split("\n")
+    return difflib.SequenceMatcher(None, lines, copied_lines).get_opcodes()
 
 
 @functools.lru_cache(maxsize=16)

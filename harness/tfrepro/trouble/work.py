@@ -14,6 +14,8 @@ def differences(old: CaseAttempts, new: CaseAttempts, threshold: float) -> list[
         other_steps = _other_steps(old, new, threshold)
         if other_steps:
             signs.append(other_steps)
+    elif any(_steps(finished_old)) and not any(_steps(finished_new)):
+        signs.append("steps were measured in old but not in new, so the work may differ")
     if _tracebacks(finished_new) == len(finished_new) and _tracebacks(finished_old) == 0:
         signs.append("only new's log ends with a traceback, although it exits with 0")
     return signs

@@ -102,7 +102,7 @@ def _with_trials(answer: Answer, search: Search) -> Answer:
         trial = search.trials[name]
         rows.append((name, words.get(trial.status, trial.status.value), str(trial)))
         statuses.append(trial.status)
-    header = (_TRIED.get(answer.command, "tried"), "result", "evidence")
+    header = (_TRIED.get(answer.command, "tried"), "status", "evidence")
     return replace(answer, header=header, rows=tuple(rows), statuses=tuple(statuses))
 
 

@@ -203,7 +203,7 @@ def _why_unclear(
     status = matching.read(record, failure.signature)
     if status is Status.SHOWS and standard.altered:
         how = likeness.difference(failure.signature, record, standard.altered)
-        return OtherTrouble(f"a failure like it, but {how}", records)
+        return OtherTrouble(f"a lookalike: {how}", records)
     if not record.ok:
         return did_not_finish(record, records)
     if status is Status.OTHER:

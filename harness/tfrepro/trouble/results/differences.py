@@ -237,7 +237,7 @@ def _shift(grid: Grid, part: Part, pairing: Pairing) -> Difference | None:
         chances += _factor_chances(a, b)
     if pairing is Pairing.DRAWS and len(a) == len(b):  # a sign test, for an effect whose size varies by seed
         for pairs in (zip(a, b, strict=True), zip(map(abs, a), map(abs, b), strict=True)):
-            signs = {0 if grid.close(x, y, column) else (y > x) - (y < x) for x, y in pairs}
+            signs = {0 if grid.close(x, y, column) else math.copysign(1, y - x) for x, y in pairs}
             if signs in ({1}, {-1}):
                 chances.append(2.0 ** (1 - len(a)))
     # One side may be so much wilder that it swamps the pooled spread.
