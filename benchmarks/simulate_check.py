@@ -30,6 +30,7 @@ from tfrepro.model import (
     Change,
     Cost,
     Device,
+    Diagnosis,
     Environment,
     ExitCode,
     Host,
@@ -39,7 +40,6 @@ from tfrepro.model import (
     Outcome,
     Ratio,
     Record,
-    Result,
     Shift,
     Shows,
     Workload,
@@ -80,7 +80,7 @@ def _sampler(draws, slowdown, noise, drift):
         figures |= {name: value * pace for name, value in figures.items() if name.endswith("_s")}
         if job.case.workload.name == "slowed" and job.case.environment.tensorflow >= FIRST_BAD:
             figures["step_s"] *= 1 + slowdown
-        result = Result(Outcome.OK, metrics=Metrics(**figures))
+        result = Diagnosis(Outcome.OK, metrics=Metrics(**figures))
         return Record("", job.case, job.repeat, _STARTED, _HOST, job.limits, result)
 
     return Sampler(attempt)

@@ -14,6 +14,7 @@ from tfrepro.model import (
     Backend,
     Build,
     Device,
+    Diagnosis,
     Evidence,
     Failure,
     Host,
@@ -21,7 +22,6 @@ from tfrepro.model import (
     Outcome,
     Record,
     Rerun,
-    Result,
     Signature,
     TroubledCase,
     Verification,
@@ -59,7 +59,7 @@ BODY = [
 def record_of(case, **fields):
     evidence = Evidence(1.0, steps=1, build=Build("2.22.0", info={"cuda_version": "12.5"}))
     host, now = Host("Linux", "6", "x86_64", "CPU", 2, 1000), datetime.datetime.now()
-    return Record("id", case, 1, now, host, Limits.of(None), Result(Outcome.TIMEOUT), evidence, **fields)
+    return Record("id", case, 1, now, host, Limits.of(None), Diagnosis(Outcome.TIMEOUT), evidence, **fields)
 
 
 @pytest.mark.parametrize("source", ["\n".join(BODY), "\n\t".join(["def main():", *BODY]) + "\nmain()"])
@@ -101,7 +101,7 @@ def test_a_variable_that_held_a_secret_is_named_and_not_set():
 def test_nightly_is_claimed_only_if_a_nightly_showed_the_failure(outcome, answer):
     record = record_of(case_of(device=GPU, packages={"tensorflow": "2.22.0"}))
     nightly = record_of(case_of(device=GPU, packages={"tf-nightly": "2.23.0.dev20261201"}))
-    others = ((replace(nightly, result=Result(outcome)),),)
+    others = ((replace(nightly, result=Diagnosis(outcome)),),)
     subject = TroubledCase(Failure(Signature("timeout"), 1, 1), (record,), record, others=others)
     export = script.export(record, Sources(""))
     text = issue.render(subject, export, Verification(Rerun.NOT_RUN, "no GPU"), {})

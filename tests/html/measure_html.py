@@ -9,11 +9,11 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from test_html_report import add_series, page, record_of
 
-from tfrepro.model import Outcome, Result
+from tfrepro.model import Diagnosis, Outcome
 
 for attempts, steps in ((15, 10), (10_000, 10), (10_000, 8000)):
     with tempfile.TemporaryDirectory() as name:
-        records = [record_of(f"v{n % 500}", Result(Outcome.OK), n) for n in range(attempts)]
+        records = [record_of(f"v{n % 500}", Diagnosis(Outcome.OK), n) for n in range(attempts)]
         for record in records[:60]:  # no more are read
             add_series(Path(name), record, [0.01 + n % 7 / 1000 for n in range(steps)])
         started = time.process_time()

@@ -21,6 +21,7 @@ from tfrepro.model import (
     CaseComparison,
     Change,
     Comparison,
+    Diagnosis,
     Evidence,
     ExitCode,
     Finding,
@@ -35,7 +36,6 @@ from tfrepro.model import (
     Raised,
     Ratio,
     Record,
-    Result,
     Run,
     Sample,
     Shift,
@@ -75,8 +75,8 @@ def page(folder, *records):
 
 def storm(folder):
     finding = Finding(Kind.RECOMPILE, "XLA compiled again")
-    result = Result(Outcome.OK, findings=(finding,), verdict=Verdict.REPRODUCED, metrics=Metrics(step_s=5))
-    calm = Result(Outcome.OK, verdict=Verdict.NOT_REPRODUCED, metrics=Metrics(step_s=0.05))
+    result = Diagnosis(Outcome.OK, findings=(finding,), verdict=Verdict.REPRODUCED, metrics=Metrics(step_s=5))
+    calm = Diagnosis(Outcome.OK, verdict=Verdict.NOT_REPRODUCED, metrics=Metrics(step_s=0.05))
     on, off = record_of("on", result, against="off"), record_of("off", calm, control=True)
     add_series(folder, on, [9, 5, 5, 5], compiles=1)
     add_series(folder, off, [9, 0.05, 0.05, 0.05])
@@ -85,7 +85,7 @@ def storm(folder):
 
 def hostile():
     line = NOISE + HOSTILE
-    result = Result(Outcome.HANG, line, findings=(Finding(Kind.GPU_FAULT, line, 3, next_step=line),))
+    result = Diagnosis(Outcome.HANG, line, findings=(Finding(Kind.GPU_FAULT, line, 3, next_step=line),))
     record = record_of(None, result, args=(line,))
     threads = (ThreadStack(1, 1, line, (Frame(line, line, 1),)),)
     evidence = Evidence(1.0, log_tail=line, raised=Raised("E", line), threads=threads, notes=(line,))
@@ -109,8 +109,8 @@ def test_the_storm_comes_first_with_its_compiles_and_its_control(tmp_path):
 
 
 def test_a_comparison_draws_each_side_from_its_own_folder(tmp_path):
-    old = record_of("v", Result(Outcome.OK, metrics=Metrics(step_s=0.1)))
-    new = replace(old, result=Result(Outcome.OK, metrics=Metrics(step_s=0.8)))
+    old = record_of("v", Diagnosis(Outcome.OK, metrics=Metrics(step_s=0.1)))
+    new = replace(old, result=Diagnosis(Outcome.OK, metrics=Metrics(step_s=0.8)))
     add_series(tmp_path / "a", old, [1, 0.1])
     add_series(tmp_path / "b", new, [1, 0.8, 0.8], compiles=1)
     ratio = Ratio(Measure.STEP, Shift.SLOWER, 0.1, 0.8, 7, 9, (3, 3))
@@ -134,8 +134,8 @@ def test_a_comparison_draws_each_side_from_its_own_folder(tmp_path):
 
 def test_a_huge_run_gives_a_small_page_that_keeps_the_failure_and_says_what_it_drops(tmp_path, monkeypatch):
     monkeypatch.setattr(attempts, "MOST_ROWS", 10_000)
-    healthy = [record_of(f"v{n % 500}", Result(Outcome.OK), n) for n in range(9999)]
-    failed = record_of("last", Result(Outcome.CRASH, "SIGSEGV", verdict=Verdict.OTHER_FAILURE))
+    healthy = [record_of(f"v{n % 500}", Diagnosis(Outcome.OK), n) for n in range(9999)]
+    failed = record_of("last", Diagnosis(Outcome.CRASH, "SIGSEGV", verdict=Verdict.OTHER_FAILURE))
     add_series(tmp_path, failed, [0.01] * 8000, compiles=1)
     source = page(tmp_path, *healthy, failed)
     assert len(source) < 250_000
@@ -156,7 +156,7 @@ def test_thinning_keeps_the_ends_and_every_spike():
 
 
 def test_odd_and_damaged_series_cost_only_their_charts(tmp_path):
-    zero, damaged = (record_of(name, Result(Outcome.OK)) for name in ("zero", "damaged"))
+    zero, damaged = (record_of(name, Diagnosis(Outcome.OK)) for name in ("zero", "damaged"))
     add_series(tmp_path, zero, [0.0])
     add_series(tmp_path, damaged, ["soon"])
     source = page(tmp_path, zero, damaged)

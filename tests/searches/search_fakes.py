@@ -11,6 +11,7 @@ from tfrepro.model import (
     Backend,
     Case,
     Device,
+    Diagnosis,
     Environment,
     Evidence,
     Finding,
@@ -21,7 +22,6 @@ from tfrepro.model import (
     Outcome,
     Record,
     Report,
-    Result,
     RunOptions,
     Script,
     SearchOptions,
@@ -32,16 +32,16 @@ from tfrepro.runner import Job, Side, Target
 from tfrepro.trouble.sampler import Sampler
 
 HOST = Host("Linux", "6", "x86_64", "a CPU", 2, 8192)
-CRASH = Result(Outcome.CRASH, "SIGSEGV in step 2")
-ERROR = Result(Outcome.ERROR, "exit status 7")
-OOM = Result(Outcome.OOM, "ran out", oom_source=OomSource.ALLOCATOR)
-UNBUILT = Result(Outcome.SKIPPED, "it has no wheel", obstructed=True)
+CRASH = Diagnosis(Outcome.CRASH, "SIGSEGV in step 2")
+ERROR = Diagnosis(Outcome.ERROR, "exit status 7")
+OOM = Diagnosis(Outcome.OOM, "ran out", oom_source=OomSource.ALLOCATOR)
+UNBUILT = Diagnosis(Outcome.SKIPPED, "it has no wheel", obstructed=True)
 
 
 def ok(step_s=1.0, *kinds, compiles=0, **fields):
     findings = tuple(Finding(kind, "a line") for kind in kinds)
     metrics = Metrics(wall_s=9.0, step_s=step_s, xla_compiles=compiles)
-    return Result(Outcome.OK, findings=findings, metrics=metrics, **fields)
+    return Diagnosis(Outcome.OK, findings=findings, metrics=metrics, **fields)
 
 
 def job(version="2.19.0", backend=Backend.CPU, **workload):
@@ -61,7 +61,7 @@ def record(case, result, repeat=1):
 
 class FakeSampler(Sampler):
     def __init__(self, attempt):
-        """`attempt(case, repeat)` returns a Result."""
+        """`attempt(case, repeat)` returns a Diagnosis."""
         super().__init__(lambda jobs: [record(j.case, attempt(j.case, j.repeat), j.repeat) for j in jobs])
 
     def attempts(self, tag):

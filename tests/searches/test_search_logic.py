@@ -17,13 +17,13 @@ from tfrepro.model import (
     CannotRunError,
     Cost,
     Culprit,
+    Diagnosis,
     Explanation,
     Failure,
     Kind,
     Measure,
     Metrics,
     Outcome,
-    Result,
     Status,
     Suspect,
     Switch,
@@ -264,7 +264,7 @@ def test_a_slowdowns_workaround_is_priced_against_both_sides():
 
 def test_a_search_follows_more_memory_too():
     def result(minor, _):
-        return Result(
+        return Diagnosis(
             Outcome.OK, metrics=Metrics(wall_s=9.0, peak_private_mib=900.0 if minor >= 5 else 500.0)
         )
 

@@ -13,6 +13,7 @@ from tfrepro.model import (
     Coverage,
     Criteria,
     Device,
+    Diagnosis,
     Environment,
     Evidence,
     ExitCode,
@@ -32,7 +33,6 @@ from tfrepro.model import (
     Planned,
     Ratio,
     Record,
-    Result,
     Run,
     RunOptions,
     Shift,
@@ -62,13 +62,13 @@ def attempt(case, result, repeat=1, evidence=EVIDENCE, **more):
 
 def _repro(device):
     symptom = Symptom("XLA keeps compiling", findings=(Kind.RECOMPILE,))
-    storm = Result(
+    storm = Diagnosis(
         Outcome.OK,
         findings=(Finding(Kind.RECOMPILE, "XLA compiled in 38 of 40 steps"),),
         verdict=Verdict.REPRODUCED,
         metrics=Metrics(step_s=8.0, examples_per_s=4.0, step_spread=0.12),
     )
-    calm = Result(
+    calm = Diagnosis(
         Outcome.OK,
         verdict=Verdict.NOT_REPRODUCED,
         metrics=Metrics(step_s=0.1, examples_per_s=320.0, step_spread=0.02),
@@ -83,8 +83,8 @@ def _script_that_hangs_at_times():
     train = case("train")
     frames = (Frame("<module>", "train.py", 30), Frame("fit", "site-packages/keras/trainer.py", 371))
     stuck = replace(EVIDENCE, threads=(ThreadStack(7, 7, "python", frames, "S"),))
-    hang = Result(Outcome.HANG, "no progress for 30 s", Phase.STEP)
-    well = Result(Outcome.OK, unmeasured=(Kind.NAN_LOSS, Kind.MEMORY_GROWTH, Kind.SLOW_AUTOTUNE))
+    hang = Diagnosis(Outcome.HANG, "no progress for 30 s", Phase.STEP)
+    well = Diagnosis(Outcome.OK, unmeasured=(Kind.NAN_LOSS, Kind.MEMORY_GROWTH, Kind.SLOW_AUTOTUNE))
     wrote = replace(EVIDENCE, series="train:1", created=("model.keras",))
     return [
         attempt(train, well, 1, wrote, isolation=Isolation.OVERLAY),
@@ -107,11 +107,11 @@ def run_on_two_devices():
 def unfinished_run_on_a_cluster():
     symptom = Symptom("It runs out of memory", (Outcome.OOM,))
     control = case("conv", GPU, symptom, variant="small", control=True)
-    crash = Result(Outcome.CRASH, verdict=Verdict.OTHER_FAILURE, verdict_reason="it crashed with SIGSEGV")
-    retraces = Result(Outcome.OK, findings=(Finding(Kind.RETRACING, "step was traced 40 times"),))
+    crash = Diagnosis(Outcome.CRASH, verdict=Verdict.OTHER_FAILURE, verdict_reason="it crashed with SIGSEGV")
+    retraces = Diagnosis(Outcome.OK, findings=(Finding(Kind.RETRACING, "step was traced 40 times"),))
     throttled = replace(EVIDENCE, gpu=GpuUse(throttling=("power cap",)))
     silenced = replace(EVIDENCE, log_lost=True)
-    blind = Result(Outcome.OK, unmeasured=(Kind.RECOMPILE, Kind.SLOW_AUTOTUNE))
+    blind = Diagnosis(Outcome.OK, unmeasured=(Kind.RECOMPILE, Kind.SLOW_AUTOTUNE))
     records = (
         attempt(control, crash),
         attempt(case("train", GPU), retraces, evidence=throttled),

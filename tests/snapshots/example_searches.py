@@ -11,6 +11,7 @@ from tfrepro.model import (
     Clear,
     Cost,
     Culprit,
+    Diagnosis,
     Explanation,
     Extent,
     Failure,
@@ -22,7 +23,6 @@ from tfrepro.model import (
     Place,
     Ratio,
     Reduced,
-    Result,
     Search,
     Shift,
     Shows,
@@ -38,8 +38,8 @@ from tfrepro.model import (
 )
 
 START = case("train", params={"batch": 64, "layers": 8}, memory_bytes=2 << 30)
-FAILED = attempt(START, Result(Outcome.ERROR, "ValueError: shapes differ"))
-WELL = attempt(START, Result(Outcome.OK))
+FAILED = attempt(START, Diagnosis(Outcome.ERROR, "ValueError: shapes differ"))
+WELL = attempt(START, Diagnosis(Outcome.OK))
 
 FAILURE = Failure(Signature("error", "ValueError", "shapes differ"), 3, 3)
 INTERMITTENT = structs.replace(FAILURE, shown=2, attempts=6)

@@ -12,6 +12,7 @@ from tfrepro.model import (
     Build,
     ChangedResult,
     Cost,
+    Diagnosis,
     Evidence,
     Export,
     Extent,
@@ -26,7 +27,6 @@ from tfrepro.model import (
     Ratio,
     Record,
     Rerun,
-    Result,
     Shift,
     Start,
     TroubledCase,
@@ -43,7 +43,7 @@ def attempt(tensorflow, step_s=0.1, **workload):
     case = case_of(packages={"tensorflow": tensorflow, "keras": "3.9.0"}, **workload)
     case = replace(case, environment=replace(case.environment, python_version="3.12.1"))
     host = Host("Linux", "6", "x86_64", "CPU", 2, 1000)
-    result = Result(Outcome.OK, metrics=Metrics(step_s=step_s))
+    result = Diagnosis(Outcome.OK, metrics=Metrics(step_s=step_s))
     evidence = Evidence(1.0, build=Build(tensorflow))
     return Record("id", case, 1, datetime.datetime(2026, 1, 1), host, Limits.of(None), result, evidence)
 
@@ -57,7 +57,7 @@ def failure():
     clear = attempt("2.19.0", params={"bug": True}, memory_bytes=64 << 20)
     failed = replace(
         clear,
-        result=Result(Outcome.ERROR, "ValueError: bad shape"),
+        result=Diagnosis(Outcome.ERROR, "ValueError: bad shape"),
         evidence=replace(clear.evidence, raised=Raised("ValueError", "bad shape")),
     )
     control = attempt("2.19.0", params={"bug": False})

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tfrepro import catalog
 from tfrepro.diagnosis import diagnose
-from tfrepro.model import Backend, Case, Device, Environment, Evidence, Limits, Result, Timeline, Workload
+from tfrepro.model import Backend, Case, Device, Diagnosis, Environment, Evidence, Limits, Timeline, Workload
 from tfrepro.supervisor import supervise
 
 CPU = Device(Backend.CPU, name="Test CPU")
@@ -32,7 +32,7 @@ while True: print(flush=True); time.sleep(0.1)
 
 @dataclass
 class Attempt:
-    result: Result
+    result: Diagnosis
     evidence: Evidence
     timeline: Timeline
     folder: Path

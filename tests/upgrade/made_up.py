@@ -11,6 +11,7 @@ from tfrepro.model import (
     Backend,
     Case,
     Device,
+    Diagnosis,
     Environment,
     Evidence,
     Finding,
@@ -22,7 +23,6 @@ from tfrepro.model import (
     Planned,
     Raised,
     Record,
-    Result,
     Symptom,
     Timeline,
     Workload,
@@ -60,7 +60,7 @@ def attempts(
     for index in range(number):
         factor = 1 + noise * (index % 3 - 1)
         metrics = Metrics(**{name: value and value * factor for name, value in (HEALTHY | figures).items()})
-        result = Result(
+        result = Diagnosis(
             Outcome(outcome),
             summary,
             findings=findings,

@@ -3,11 +3,11 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from tfrepro.diagnosis.diagnosing import not_run
 from tfrepro.diagnosis.logs import scan_text
 from tfrepro.diagnosis.outcome import raised_findings
-from tfrepro.diagnosis.result import not_run
 from tfrepro.diagnosis.signature import signatures
-from tfrepro.model import Activity, Evidence, Kind, Outcome, Record, Result, Stage, Verdict
+from tfrepro.model import Activity, Diagnosis, Evidence, Kind, Outcome, Record, Stage, Verdict
 
 # The rows of signatures.toml that no workload can bring about. Memory that is full, a custom op or a defect
 # in a compiler can cause the other lines of gpu_setup, so those count only if the probe met them too.
@@ -38,7 +38,7 @@ def setup_fault(record: Record, failed_probes: Collection[Record]) -> str | None
     return None
 
 
-def excused(result: Result, why: str) -> Result:
+def excused(result: Diagnosis, why: str) -> Diagnosis:
     """Return the result as not run, with its findings."""
     return replace(not_run(why), findings=result.findings, setup_failed=True)
 

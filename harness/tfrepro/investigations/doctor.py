@@ -12,13 +12,13 @@ from tfrepro.model import (
     Build,
     CannotRunError,
     Device,
+    Diagnosis,
     DoctorNote,
     Environment,
     Evidence,
     Isolation,
     Kind,
     Record,
-    Result,
     gpu_stack,
     unprotected,
 )
@@ -208,7 +208,7 @@ def _describe_build(build: Build, environment: Environment, device: Device) -> s
     return ", ".join(parts)
 
 
-def _advice(result: Result, build: Build | None, device: Device, distribution: str) -> str:
+def _advice(result: Diagnosis, build: Build | None, device: Device, distribution: str) -> str:
     """Say what to do about a probe that failed. `build` is None if TensorFlow did not import."""
     if build and device.is_gpu:
         is_made_for_it = build.cuda if device.backend is Backend.CUDA else build.rocm

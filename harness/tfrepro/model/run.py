@@ -43,7 +43,9 @@ class Metrics:
 
 
 @dataclass(frozen=True)
-class Result:
+class Diagnosis:
+    """What an attempt's evidence shows. A record stores it as its `result`."""
+
     outcome: Outcome
     summary: str = ""  # one line on how it ended
     phase: Phase | None = None  # of a failure
@@ -72,7 +74,7 @@ class Record:
     started: datetime.datetime
     host: Host
     limits: Limits
-    result: Result
+    result: Diagnosis
     evidence: Evidence | None = None  # None if no process was started
     variables: dict[str, str] = field(default_factory=dict)  # those that bear on TensorFlow
     neighbours: int = 0  # the most attempts of this run that ran beside it

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from tfrepro import devices
 from tfrepro.diagnosis import excused, setup_fault
-from tfrepro.model import Case, Device, GpuSample, Kind, Outcome, Record, Result
+from tfrepro.model import Case, Device, Diagnosis, GpuSample, Kind, Outcome, Record
 from tfrepro.runner.job import Job, Listener
 from tfrepro.runner.probes import BASIC, PARTS, complaint, probe
-from tfrepro.supervisor import Observation
+from tfrepro.supervisor import Supervised
 
 
 class Fitness:
@@ -53,7 +53,12 @@ class Fitness:
         return replace(record, result=excused(record.result, why)) if why else record
 
     def review(
-        self, job: Job, seen: Observation, result: Result, baseline: GpuSample | None, cancel: threading.Event
+        self,
+        job: Job,
+        seen: Supervised,
+        result: Diagnosis,
+        baseline: GpuSample | None,
+        cancel: threading.Event,
     ) -> None:
         """After a kill, a crash or a fault, quarantine the GPU unless it proves healthy."""
         evidence, case, device = seen.evidence, job.case, job.case.device

@@ -16,12 +16,12 @@ from tfrepro.model import (
     CannotRunError,
     Case,
     Device,
+    Diagnosis,
     Evidence,
     GpuSample,
     Kind,
     Metrics,
     Record,
-    Result,
     Start,
     Timeline,
     secrets,
@@ -32,7 +32,7 @@ from tfrepro.runner.job import Job, Listener
 from tfrepro.runner.scrubbing import secret_remover
 from tfrepro.runner.templates import Templates
 from tfrepro.store import Store, rewrite_texts
-from tfrepro.supervisor import Observation, Pair, Seat, Session, supervise
+from tfrepro.supervisor import Pair, Seat, Session, Supervised, supervise
 
 MOST_THREADS = 256
 # The variables that are worth recording.
@@ -271,12 +271,12 @@ class Runner:
     def _diagnose(
         self,
         job: Job,
-        seen: Observation,
+        seen: Supervised,
         workspace: isolation.Workspace,
         cancel: threading.Event,
         *,
         takes_turns: bool,
-    ) -> Result:
+    ) -> Diagnosis:
         """A failure that the isolation caused is not the workload's. Raises _StartAgain."""
         blame = isolation.Blame.UNKNOWN
         if not takes_turns:  # such an attempt cannot start again, since its partner would have to as well
@@ -291,8 +291,8 @@ class Runner:
         return result
 
     def _conclude(
-        self, case: Case, seen: Observation, result: Result, hide: Callable[[str], str]
-    ) -> tuple[Evidence, Result]:
+        self, case: Case, seen: Supervised, result: Diagnosis, hide: Callable[[str], str]
+    ) -> tuple[Evidence, Diagnosis]:
         """`result` was judged before hiding, since a password can be a word that the diagnosis looks for."""
         if case.workload.inspect:  # its figures are those of the inspection
             result = replace(result, metrics=Metrics(wall_s=result.metrics.wall_s))
@@ -337,7 +337,7 @@ def _relevant(variables: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def _with_files(seen: Observation, folder: Path, workspace: isolation.Workspace, job: Job) -> Observation:
+def _with_files(seen: Supervised, folder: Path, workspace: isolation.Workspace, job: Job) -> Supervised:
     """Add what it did to files, and put the user's paths in place of a copy's, in its log too."""
     if original_paths := workspace.original_paths:
         rewrite_texts(folder, lambda _, text: original_paths(text))

@@ -13,6 +13,7 @@ from tfrepro.diagnosis import diagnose
 from tfrepro.model import (
     Case,
     Device,
+    Diagnosis,
     Environment,
     GpuSample,
     Isolation,
@@ -20,14 +21,13 @@ from tfrepro.model import (
     Limits,
     Outcome,
     Record,
-    Result,
     Symptom,
     Value,
     Workload,
 )
 from tfrepro.runner.isolation import Workspaces
 from tfrepro.runner.job import Job, Listener
-from tfrepro.supervisor import STACKS_FILE, Observation, Surroundings, supervise
+from tfrepro.supervisor import STACKS_FILE, Supervised, Surroundings, supervise
 
 # What the probe tries, and the words for each. Nothing can run without the first.
 PARTS = {
@@ -44,7 +44,7 @@ HOLDING_LIMITS = Limits(blocked_s=10.0, busy_s=120.0, silent_s=None, deadline_s=
 @dataclass(frozen=True)
 class Probed:
     record: Record
-    seen: Observation
+    seen: Supervised
     baseline: GpuSample | None  # the GPU just before
 
 
@@ -67,7 +67,7 @@ def probe(
     if record.ok:
         return dict.fromkeys(parts, record)
     passed = 0 if record.result.obstructed or steps == len(parts) else steps
-    records = dict.fromkeys(parts[:passed], replace(record, result=Result(Outcome.OK))) | {
+    records = dict.fromkeys(parts[:passed], replace(record, result=Diagnosis(Outcome.OK))) | {
         parts[passed]: record
     }
     if parts[passed] != BASIC and complaint(record.result) and (rest := parts[passed + 1 :]):
@@ -75,7 +75,7 @@ def probe(
     return records
 
 
-def complaint(result: Result) -> str | None:
+def complaint(result: Diagnosis) -> str | None:
     """Why a part of the probe shows the device, or one of its libraries, to be unusable, if it does."""
     if result.outcome in (Outcome.OK, Outcome.TIMEOUT):
         return None

@@ -6,10 +6,10 @@ from pathlib import Path
 from tfrepro.model import Workload, secret_values
 from tfrepro.scrubbing import secrets_of_files
 from tfrepro.store import Store
-from tfrepro.supervisor import Observation
+from tfrepro.supervisor import Supervised
 
 
-def secret_remover(store: Store, folder: Path, workload: Workload, seen: Observation) -> Callable[[str], str]:
+def secret_remover(store: Store, folder: Path, workload: Workload, seen: Supervised) -> Callable[[str], str]:
     """Return a function that removes the attempt's secrets from a text.
 
     The store removes the same ones from the files in `folder` when the attempt is committed.

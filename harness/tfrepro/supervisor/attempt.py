@@ -38,7 +38,7 @@ STACKS_FILE = "stacks.txt"
 
 
 @dataclass(frozen=True)
-class Observation:
+class Supervised:
     evidence: Evidence
     timeline: Timeline
     variables: dict[str, str]  # the whole environment that the process had
@@ -95,7 +95,7 @@ def supervise(
     settings: Mapping[str, object] | None = None,
     cancel: threading.Event | None = None,
     report: Callable[[Progress], None] = lambda progress: None,
-) -> Observation:
+) -> Supervised:
     """Run the case to its end. The log, and any stacks, are written into `folder`.
 
     A `template` must have been made for the same working folder and variables. With a `seat` it takes turns
@@ -152,7 +152,7 @@ def supervise(
         pids, faults = frozenset(watch.tree.seen), tuple(gpu.faults.values())
         variables, code = running.launch.variables, _code(watch.worker, surroundings.locate)
         elsewhere = tuple(watch.worker.reads_elsewhere)
-        return Observation(evidence, timeline, variables, pids, faults, *log.streams(), code, elsewhere)
+        return Supervised(evidence, timeline, variables, pids, faults, *log.streams(), code, elsewhere)
 
 
 def _code(state: WorkerState, locate: Callable[[str], Path]) -> Code:

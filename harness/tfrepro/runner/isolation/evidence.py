@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfrepro import temporary
-from tfrepro.model import Evidence, Isolation, Outcome, Raised, Result
+from tfrepro.model import Diagnosis, Evidence, Isolation, Outcome, Raised
 from tfrepro.runner.isolation.network import OFFLINE_ERRORS
 from tfrepro.runner.isolation.workspace import FileChange, Workspace
 from tfrepro.runner.job import Job
@@ -69,7 +69,7 @@ def is_file_error(raised: Raised | None) -> bool:
 
 
 def obstruction(
-    evidence: Evidence, result: Result, workspace: Workspace, job: Job, *, same_in_a_copy: bool
+    evidence: Evidence, result: Diagnosis, workspace: Workspace, job: Job, *, same_in_a_copy: bool
 ) -> str | None:
     """Return how tfrepro made the attempt fail, if it may have."""
     if workspace.isolation is Isolation.NONE or (result.outcome is Outcome.OK and not evidence.deaths):
@@ -97,7 +97,7 @@ def obstruction(
     return None
 
 
-def _has_another_cause(evidence: Evidence, result: Result) -> bool:
+def _has_another_cause(evidence: Evidence, result: Diagnosis) -> bool:
     """Whether the failure plainly has nothing to do with the refused writes. If in doubt, it has."""
     if result.outcome in (Outcome.CRASH, Outcome.OOM):
         return _DENIED not in evidence.log_tail[-1000:]

@@ -10,13 +10,13 @@ from tfrepro.model import (
     SIGKILL,
     Backend,
     Case,
+    Diagnosis,
     Evidence,
     Finding,
     Kind,
     Metrics,
     Outcome,
     Raised,
-    Result,
     Stop,
     Symptom,
     Timeline,
@@ -24,7 +24,7 @@ from tfrepro.model import (
 )
 
 
-def diagnose(case: Case, evidence: Evidence, timeline: Timeline, system: str) -> Result:
+def diagnose(case: Case, evidence: Evidence, timeline: Timeline, system: str) -> Diagnosis:
     findings = under_cap(case, _findings(evidence, timeline))
     end = outcome.ending(case, evidence, findings)
     proven = _proven(case, evidence, finished=end.outcome is Outcome.OK)
@@ -34,7 +34,7 @@ def diagnose(case: Case, evidence: Evidence, timeline: Timeline, system: str) ->
     elif not (proven or source_of(case.workload).is_test) and end.outcome is Outcome.OK:
         end = outcome.obstructed(f"it ran to its end, but nothing shows that it used {case.device.label}")
     counts = proven and end.outcome is not Outcome.SKIPPED
-    result = Result(
+    result = Diagnosis(
         end.outcome,
         end.summary,
         end.phase,
@@ -53,9 +53,9 @@ def diagnose(case: Case, evidence: Evidence, timeline: Timeline, system: str) ->
     return replace(result, verdict=verdict, verdict_reason=why)
 
 
-def not_run(reason: str) -> Result:
+def not_run(reason: str) -> Diagnosis:
     """The result of a case for which no process could be started."""
-    return Result(Outcome.SKIPPED, reason, verdict=Verdict.NOT_RUN, verdict_reason=reason, obstructed=True)
+    return Diagnosis(Outcome.SKIPPED, reason, verdict=Verdict.NOT_RUN, verdict_reason=reason, obstructed=True)
 
 
 def _findings(evidence: Evidence, timeline: Timeline) -> tuple[Finding, ...]:
@@ -84,7 +84,7 @@ def _idle_word(finding: Finding, evidence: Evidence) -> bool:
 
 
 def _verdict(
-    symptom: Symptom, result: Result, raised: Raised | None, backend: Backend | None, system: str
+    symptom: Symptom, result: Diagnosis, raised: Raised | None, backend: Backend | None, system: str
 ) -> tuple[Verdict, str]:
     """The verdict and its reason. `backend` is None if there is no proof of where the attempt ran."""
     if result.outcome is Outcome.SKIPPED:
@@ -106,7 +106,7 @@ def _verdict(
     return Verdict.NOT_REPRODUCED, ""
 
 
-def _evidence(symptom: Symptom, result: Result, raised: Raised | None) -> str | None:
+def _evidence(symptom: Symptom, result: Diagnosis, raised: Raised | None) -> str | None:
     if symptom.outcomes and result.outcome not in symptom.outcomes:
         return None
     if symptom.phases and result.phase not in symptom.phases:
