@@ -136,7 +136,7 @@ assert (os.getcwd(), dict(os.environ)) == before
 def work_on_a_node(ticket, variables):
     """Return the record that a node delivers. It takes over its process's signals, so it gets its own."""
     command = [sys.executable, "-c", NODE, ticket.folder]
-    subprocess.run(command, env=os.environ | variables | {"PATH": ""}, check=True)
+    subprocess.run(command, env=os.environ | variables | {"PATH": ""}, check=True, timeout=120)
     return ticket.delivery().record
 
 
