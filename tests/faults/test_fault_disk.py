@@ -83,7 +83,9 @@ def test_a_report_on_a_full_disk_is_printed_and_spares_the_old_tables(cli, disk)
 
 
 def test_a_temporary_folder_that_fills_is_the_one_that_is_named(cli, disk):
-    cli.environ |= {"TMPDIR": str(disk), "PYTHONDONTWRITEBYTECODE": "1"}  # bytecode alone would fill it
+    # A private copy mirrors the link that pytest makes for each earlier test, and each takes a page here.
+    subprocess.run(["mount", "-o", "remount,size=32m", disk], check=True)
+    cli.environ |= {"TMPDIR": str(disk)}
     code = "fill('disk/ballast'); open('disk/model', 'wb', buffering=0).write(b'weights')"
     done = cli.run(second_attempt(cli, code), "--repeat", 3, "--writable", ".")
     second = cli.records()[1].result

@@ -5,7 +5,6 @@ import sys
 import pytest
 
 import tfrepro
-from tfrepro.investigations import doctor
 from tfrepro.model import ExitCode
 
 HERE = {"env": sys.executable, "device": "cpu", "out": "out"}
@@ -77,6 +76,6 @@ def test_doctor_keeps_a_file_that_appears_while_it_works(cli, monkeypatch):
         cli.write("notes.md", MINE)
         return []
 
-    monkeypatch.setattr(doctor, "examine", examine)
+    monkeypatch.setattr("tfrepro.api.doctoring.examine", examine)
     done = tfrepro.doctor(env=sys.executable, out="notes.md")
     assert (done.exit_code, (cli.folder / "notes.md").read_text()) == (ExitCode.COULD_NOT_RUN, MINE)
