@@ -89,6 +89,7 @@ class _Steps:
     def __init__(self, investigation: Investigation, budget: Budget) -> None:
         self._base = investigation
         self._budget = budget
+        self._was_given_old = investigation.old is not None  # `find` drops an old side that fails too
         self._clear_on: Side | None = None  # the newest release, if the trouble is gone there
         self.witness: Record | None = None
         self.small: Investigation | None = None
@@ -201,7 +202,7 @@ class _Steps:
     def bisect(self, investigation: Investigation, _: Budget) -> Bisection:
         good = _old_release(investigation) or self._clear_on
         if good is None:
-            hint = "" if investigation.old else "; name one with --old"
+            hint = "" if self._was_given_old else "; name one with --old"
             raise Undecided(f"no release is known to be good{hint}")
         span = _span(investigation.job(investigation.side), investigation.job(good), investigation.side)
         sides = {span.good: good, span.bad: investigation.side}
