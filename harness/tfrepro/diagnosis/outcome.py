@@ -143,6 +143,8 @@ def _signalled(evidence: Evidence, number: int, findings: tuple[Finding, ...]) -
 
 
 def _raised(case: Case, evidence: Evidence, raised: Raised, findings: tuple[Finding, ...]) -> Ending:
+    if raised.by_tfrepro:
+        return obstructed(f"tfrepro's own code failed while it watched the workload: {root_cause(raised)}")
     phase = _phase(evidence)
     if source_of(case.workload).reports_steps and "unittest.case.SkipTest" in raised.classes:
         return Ending(Outcome.SKIPPED, headline(raised.message))

@@ -68,6 +68,7 @@ class Raised:
     missing_module: str | None = None  # a top-level module that the file itself imports and that is absent
     context: str | None = None  # the innermost exception that was being handled then; None if not recorded
     frames: tuple[Frame, ...] = ()  # of its traceback and then its cause's, the innermost last
+    by_tfrepro: bool = False  # it began in the code that watches the workload
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ from types import TracebackType
 PR_SET_PTRACER = 0x59616D61
 MESSAGE_LIMIT = 6000
 END_FRAMES = 20  # that are kept of each end of a long traceback
+# What a mistake in code raises. A lack of memory or of open files is the workload's, wherever it strikes.
+MISTAKES = (AttributeError, LookupError, NameError, TypeError, ValueError)
 
 
 def allow_stacks(dump_path: str, dump_signal: int | None, supervisor_pid: int) -> None:
@@ -39,7 +41,9 @@ def allow_stacks(dump_path: str, dump_signal: int | None, supervisor_pid: int) -
 
 
 def describe(error: BaseException, script: str) -> dict[str, object]:
-    _drop_own_frames(error)
+    by_tfrepro = _began_in_worker(error)
+    if not by_tfrepro:
+        _drop_own_frames(error)
     cause = error
     for _ in range(20):  # a chain can be a loop
         cause = cause.__cause__ or cause
@@ -58,7 +62,32 @@ def describe(error: BaseException, script: str) -> dict[str, object]:
         "statement": _statement(error),
         "frames": [*_frames(error), *(() if cause is error else _frames(cause))],
         "missing_module": getattr(error, "name", None) if missing else None,
+        "by_tfrepro": by_tfrepro,
     }
+
+
+def _began_in_worker(error: BaseException) -> bool:
+    """Whether it is the worker's own mistake, or comes of one. AutoGraph raises another in its place."""
+    link: BaseException | None = error
+    for _ in range(20):  # a chain can be a loop
+        if link is None:
+            break
+        if _is_workers_mistake(link):
+            return True
+        link = link.__cause__ or link.__context__
+    return False
+
+
+def _is_workers_mistake(error: BaseException) -> bool:
+    frames = _frames(error)
+    if not frames or not isinstance(error, MISTAKES):
+        return False
+    folder, name = os.path.split(str(frames[-1]["file"]))
+    if folder != os.path.dirname(__file__):
+        return False
+    # A wrong call fails in the frame that makes it, so it fails here if the worker only passes it on.
+    passes_on = name == "execute.py" or "original(" in _statement(error)
+    return not passes_on
 
 
 def _frames(error: BaseException) -> list[dict[str, object]]:

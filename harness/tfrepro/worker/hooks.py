@@ -31,7 +31,9 @@ CONCRETE = (
 )
 TAPES = ("eager.backprop:GradientTape",)
 
-Hook = Callable[..., Any]  # takes the original method, its arguments and its keywords
+# A hook takes the original method, its arguments and its keywords. It must call that method by the name
+# `original`, which is how `forensics` tells the workload's errors from the hook's own.
+Hook = Callable[..., Any]
 
 
 def patch(
