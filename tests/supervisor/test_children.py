@@ -74,6 +74,26 @@ def test_an_end_that_was_meant_is_none(tmp_path, line):
     assert ends_well(tmp_path, line).result.finding(Kind.CHILD_FAILURE) is None
 
 
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "try: fail()\nexcept ValueError: os.write(2, traceback.format_exc().encode())",
+        "import logging\ntry: fail()\nexcept ValueError: logging.exception('no')",
+        "fail()",
+    ],
+)
+def test_the_scripts_own_traceback_is_not_that_of_a_child_that_just_failed(tmp_path, ending):
+    # Buffered, the traceback arrives whole, and in the same look as the child's end.
+    buffered = "sys.stderr = open(2, 'w', buffering=4096)\ntime.sleep(0.3)"
+    done = attempt(tmp_path, PRELUDE, buffered, "os.system('exit 1')", ending)
+    assert done.evidence.deaths == ()
+
+
+def test_a_child_keeps_its_exception_if_the_script_fails_right_after_it(tmp_path):
+    done = attempt(tmp_path, PRELUDE, "subprocess.run([sys.executable, '-c', '1 / 0'], check=True)")
+    assert [death.exception for death in done.evidence.deaths] == ["ZeroDivisionError: division by zero"]
+
+
 def test_the_word_killed_is_no_finding_where_nothing_was_killed(tmp_path):
     assert attempt(tmp_path, "print('Killed')").result.findings == ()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import struct
@@ -14,6 +15,7 @@ STEP = struct.Struct("<5d2q4?")
 # Descriptors are handed out lowest first. A script that closes this one is unlikely to get it again, so it
 # is checked only now and then, where a low one is checked at every step.
 HIGH_FD = 1000
+POLL_S = 0.005
 
 
 class Channel:
@@ -76,6 +78,11 @@ class Channel:
         )
         self._write(b"step " + series.encode() + b" " + hexlify(figures) + b"\n")
 
+    def await_supervisor(self) -> None:
+        """Wait until the supervisor has read the events so far."""
+        if self.intact():
+            await_reader(self._fd, 2.0)
+
     def intact(self) -> bool:
         """Whether the descriptor is still our pipe. A script may have closed it and reused the number."""
         if self._fd >= 0 and identity(self._fd) != self._pipe:
@@ -88,6 +95,18 @@ class Channel:
                 data = data[os.write(self._fd, data) :]
         except OSError:
             self.intact()  # which forgets a descriptor that was closed
+
+
+def await_reader(fd: int, seconds: float) -> None:
+    """Wait until a pipe is empty, but no longer than this."""
+    with contextlib.suppress(ImportError, OSError):  # Windows, or it is no pipe
+        import fcntl
+        import termios
+
+        for _ in range(int(seconds / POLL_S)):
+            if not any(fcntl.ioctl(fd, termios.FIONREAD, bytes(4))):
+                return
+            time.sleep(POLL_S)
 
 
 def identity(fd: int) -> tuple[int, int] | None:

@@ -24,12 +24,15 @@ class Children:
     def __init__(self, channel: Channel, runtime: Runtime) -> None:
         self._channel, self._runtime = channel, runtime
         self._sent: set[tuple[int, int]] = set()  # a pid, or 0 for a group, and the signal sent to it
+        self._failure_unread = False  # a child has ended with status 1, and the supervisor may not know yet
 
     def install(self, watcher: ImportWatcher) -> None:
         hooks.wrap(threading, {"excepthook": self._thread_died}, "children")  # from Python 3.8
         if not hasattr(os, "register_at_fork"):
             return
         os.register_at_fork(after_in_child=self._forked)
+        printers = dict.fromkeys(("print_exception", "format_exception"), self._own_traceback)
+        hooks.patch_module(watcher, "traceback", printers, "children")
         watched = {"kill": self._kill, "killpg": self._kill_group, "system": self._system}
         watched.update(dict.fromkeys(("wait", "waitpid", "wait3", "wait4"), self._wait))
         hooks.wrap(os, watched, "children")
@@ -78,6 +81,13 @@ class Children:
             self._channel.send_from_any("thread_died", name=name[:80], exception=said.strip()[:300])
         original(*args, **kwargs)
 
+    def _own_traceback(self, original: Any, args: Any, kwargs: Any) -> Any:
+        """Let the supervisor hear of a failed child first. It gives that child the latest traceback."""
+        if self._failure_unread:
+            self._failure_unread = False
+            self._channel.await_supervisor()
+        return original(*args, **kwargs)
+
     def _forked(self) -> None:
         if self._runtime.started:
             self._channel.send_from_any("late_fork", pid=os.getpid())
@@ -94,3 +104,7 @@ class Children:
         on_purpose = number == signal.SIGPIPE or {(pid, number), (0, number)} & self._sent
         if pid and ((number and not on_purpose) or code == 1):
             self._channel.send_from_any("child_ended", signal=number)
+            if code == 1:
+                self._failure_unread = True
+                # Only now, since the script may have set one of its own.
+                hooks.wrap(sys, {"excepthook": self._own_traceback}, "children")

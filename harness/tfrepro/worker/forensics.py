@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import faulthandler
 import os
 import sys
-import time
 from types import TracebackType
+
+from .channel import await_reader
 
 PR_SET_PTRACER = 0x59616D61
 MESSAGE_LIMIT = 6000
@@ -119,7 +119,7 @@ def _statement(error: BaseException) -> str:
 
 def print_traceback(error: BaseException) -> None:
     """Print the traceback as the interpreter would. `describe` has taken out the worker's own frames."""
-    _await_stdout()
+    await_reader(1, 0.25)  # so that it is logged after standard output
     sys.excepthook(type(error), error, error.__traceback__)
 
 
@@ -133,18 +133,6 @@ def _drop_own_frames(error: BaseException) -> None:
     for entry in reversed(kept):
         entry.tb_next, trace = trace, entry
     error.__traceback__ = trace
-
-
-def _await_stdout() -> None:
-    """Give the supervisor a moment to read standard output, so that what follows is logged after it."""
-    with contextlib.suppress(ImportError, OSError):  # Windows, or it is no pipe
-        import fcntl
-        import termios
-
-        for _ in range(50):
-            if not any(fcntl.ioctl(1, termios.FIONREAD, bytes(4))):
-                return
-            time.sleep(0.005)
 
 
 def _innermost(trace: TracebackType | None) -> str:
