@@ -81,7 +81,7 @@ class Channel:
     def await_supervisor(self) -> None:
         """Wait until the supervisor has read the events so far."""
         if self.intact():
-            await_reader(self._fd, 2.0)
+            await_reader(self._fd, seconds=2.0)
 
     def intact(self) -> bool:
         """Whether the descriptor is still our pipe. A script may have closed it and reused the number."""

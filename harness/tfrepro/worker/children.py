@@ -31,7 +31,7 @@ class Children:
         if not hasattr(os, "register_at_fork"):
             return
         os.register_at_fork(after_in_child=self._forked)
-        printers = dict.fromkeys(("print_exception", "format_exception"), self._own_traceback)
+        printers = {"print_exception": self._before_traceback, "format_exception": self._before_traceback}
         hooks.patch_module(watcher, "traceback", printers, "children")
         watched = {"kill": self._kill, "killpg": self._kill_group, "system": self._system}
         watched.update(dict.fromkeys(("wait", "waitpid", "wait3", "wait4"), self._wait))
@@ -81,8 +81,11 @@ class Children:
             self._channel.send_from_any("thread_died", name=name[:80], exception=said.strip()[:300])
         original(*args, **kwargs)
 
-    def _own_traceback(self, original: Any, args: Any, kwargs: Any) -> Any:
-        """Let the supervisor hear of a failed child first. It gives that child the latest traceback."""
+    def _before_traceback(self, original: Any, args: Any, kwargs: Any) -> Any:
+        """Hold back the script's traceback until the supervisor has heard that a child failed.
+
+        The supervisor takes the latest traceback on standard error for that of the child.
+        """
         if self._failure_unread:
             self._failure_unread = False
             self._channel.await_supervisor()
@@ -106,5 +109,5 @@ class Children:
             self._channel.send_from_any("child_ended", signal=number)
             if code == 1:
                 self._failure_unread = True
-                # Only now, since the script may have set one of its own.
-                hooks.wrap(sys, {"excepthook": self._own_traceback}, "children")
+                # Hooked this late because the script may have replaced `sys.excepthook`.
+                hooks.wrap(sys, {"excepthook": self._before_traceback}, "children")

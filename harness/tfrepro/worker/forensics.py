@@ -12,6 +12,7 @@ from .channel import await_reader
 PR_SET_PTRACER = 0x59616D61
 MESSAGE_LIMIT = 6000
 END_FRAMES = 20  # that are kept of each end of a long traceback
+CHAIN_LIMIT = 20  # exceptions that are followed along a chain, which can be a loop
 # What a mistake in code raises. A lack of memory or of open files is the workload's, wherever it strikes.
 MISTAKES = (AttributeError, LookupError, NameError, TypeError, ValueError)
 
@@ -45,10 +46,10 @@ def describe(error: BaseException, script: str) -> dict[str, object]:
     if not by_tfrepro:
         _drop_own_frames(error)
     cause = error
-    for _ in range(20):  # a chain can be a loop
+    for _ in range(CHAIN_LIMIT):
         cause = cause.__cause__ or cause
     context = cause
-    for _ in range(20):
+    for _ in range(CHAIN_LIMIT):
         implicit = None if context.__suppress_context__ else context.__context__
         context = context.__cause__ or implicit or context
     where = _innermost(error.__traceback__)
@@ -67,9 +68,12 @@ def describe(error: BaseException, script: str) -> dict[str, object]:
 
 
 def _began_in_worker(error: BaseException) -> bool:
-    """Whether it is the worker's own mistake, or comes of one. AutoGraph raises another in its place."""
+    """Whether the error is the worker's own mistake, or was raised because of one.
+
+    The whole chain is searched, because AutoGraph raises a new exception in place of the first.
+    """
     link: BaseException | None = error
-    for _ in range(20):  # a chain can be a loop
+    for _ in range(CHAIN_LIMIT):
         if link is None:
             break
         if _is_workers_mistake(link):
@@ -82,12 +86,18 @@ def _is_workers_mistake(error: BaseException) -> bool:
     frames = _frames(error)
     if not frames or not isinstance(error, MISTAKES):
         return False
-    folder, name = os.path.split(str(frames[-1]["file"]))
-    if folder != os.path.dirname(__file__):
+    file = str(frames[-1]["file"])
+    if not _is_workers_file(file):
         return False
-    # A wrong call fails in the frame that makes it, so it fails here if the worker only passes it on.
-    passes_on = name == "execute.py" or "original(" in _statement(error)
-    return not passes_on
+    # A call with wrong arguments fails in the caller's frame. That frame is the worker's when it starts
+    # the workload or passes a call on to the library, but the mistake is still the workload's.
+    starts_workload = os.path.basename(file) == "execute.py"
+    passes_call_on = "original(" in _statement(error)
+    return not (starts_workload or passes_call_on)
+
+
+def _is_workers_file(file: str) -> bool:
+    return os.path.dirname(file) == os.path.dirname(__file__)
 
 
 def _frames(error: BaseException) -> list[dict[str, object]]:
@@ -118,16 +128,16 @@ def _statement(error: BaseException) -> str:
 
 
 def print_traceback(error: BaseException) -> None:
-    """Print the traceback as the interpreter would. `describe` has taken out the worker's own frames."""
-    await_reader(1, 0.25)  # so that it is logged after standard output
+    """Print the traceback as the interpreter would. `describe` has chosen the frames that it shows."""
+    await_reader(fd=1, seconds=0.25)  # so that the traceback is logged after standard output
     sys.excepthook(type(error), error, error.__traceback__)
 
 
 def _drop_own_frames(error: BaseException) -> None:
-    here, kept = os.path.dirname(__file__), []
+    kept = []
     trace = error.__traceback__
     while trace is not None:
-        if os.path.dirname(trace.tb_frame.f_code.co_filename) != here:
+        if not _is_workers_file(trace.tb_frame.f_code.co_filename):
             kept.append(trace)
         trace = trace.tb_next
     for entry in reversed(kept):
