@@ -128,6 +128,13 @@ def test_a_failure_that_the_old_side_has_too_is_still_reported(cli, releases):
     assert done.returncode == 0
     assert conclusion_in(cli.folder / "out").old_has_it
     assert concluded(cli, "bisect") is None
+    assert "--old" not in steps_in(cli.folder / "out")["bisect"].doubt
+
+
+def test_an_old_side_is_asked_for_if_none_was_given_and_no_release_is_good(cli, releases):
+    releases(1, 1)
+    cli("triage", cli.write("job.py", SCRIPT), "--env", "2.17.1", "--out", "out")
+    assert "--old" in steps_in(cli.folder / "out")["bisect"].doubt
 
 
 def test_a_script_that_cannot_get_shorter_is_not_said_to_be_cut_down(cli):
