@@ -16,6 +16,7 @@ from tfrepro.catalog import imports
 from tfrepro.catalog.units import parse_memory, type_name
 from tfrepro.model import (
     Backend,
+    DeclaredChange,
     Fit,
     Report,
     Reported,
@@ -58,6 +59,7 @@ class _ReportTable(msgspec.Struct, forbid_unknown_fields=True):
     needs: dict[Size, list[_FitTable]] = {}
     shrink: dict[str, int] | None = None
     workarounds: dict[str, dict[str, Any]] = {}
+    change: dict[str, Any] | None = None
 
 
 class _Metadata(msgspec.Struct, rename="kebab"):
@@ -142,6 +144,7 @@ def _report(table: _ReportTable, source: bytes) -> Report:
         table.shrink,
         workarounds,
         needs,
+        None if table.change is None else _strictly(table.change, DeclaredChange, "change"),
     )
 
 

@@ -139,9 +139,15 @@ def _builtin_paths() -> dict[str, Path]:
     return {path.stem: path for path in sorted(repros_folder().glob("[!_.]*.py"))}
 
 
+def change_paths() -> dict[str, Path]:
+    """The repros of Keras 3's known changes, which run only when they are named."""
+    return {path.stem: path for path in sorted((repros_folder() / "keras3").glob("[!_.]*.py"))}
+
+
 def _locate(name: str, base: Path) -> tuple[Path, str | None]:
     """Return a name's path, and what follows `::` if it is there."""
-    repros, (file, colons, test) = _builtin_paths(), name.partition("::")
+    repros = _builtin_paths() | change_paths()
+    file, colons, test = name.partition("::")
     if name in repros:
         return repros[name], None
     path = Path(name)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tfrepro.model.answer import *  # noqa: F403
     from tfrepro.model.bundle import *  # noqa: F403
+    from tfrepro.model.changes import *  # noqa: F403
     from tfrepro.model.comparison import *  # noqa: F403
     from tfrepro.model.errors import *  # noqa: F403
     from tfrepro.model.evidence import *  # noqa: F403
@@ -40,6 +41,7 @@ else:
         "figures",
         "secrets",
         "redaction",
+        "changes",
         "workload",
         "experiment",
         "setting",

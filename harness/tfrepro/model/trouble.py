@@ -12,6 +12,7 @@ from typing import ClassVar
 
 import msgspec
 
+from tfrepro.model.changes import ChangedSetting, KnownChange
 from tfrepro.model.figures import figure, times
 from tfrepro.model.outputs import FILE_LIST
 from tfrepro.model.phrases import shortened
@@ -254,6 +255,8 @@ class ChangedResult(BaseTrouble, frozen=True, tag="result"):
     tolerance: float = 0.0
     controlled: bool = False  # it takes the same random numbers on both sides to see it
     layers: tuple[str, ...] = ()  # those that compute something else from the same input and weights
+    known: tuple[KnownChange, ...] = ()  # those that account for it: with them undone, it is equal
+    settings: tuple[ChangedSetting, ...] = ()  # that differ between the sides, whether or not they cause it
 
     @property
     def old_label(self) -> str:

@@ -82,6 +82,14 @@ class Fit:
 
 
 @dataclass(frozen=True)
+class DeclaredChange:
+    """What the repro of a known change says of it, beside its title and source."""
+
+    remedy: str = ""
+    deliberate: bool = False
+
+
+@dataclass(frozen=True)
 class Report:
     """The `[tool.tfrepro]` table of a repro, with the defaults of its `run` function."""
 
@@ -95,6 +103,7 @@ class Report:
     shrink: dict[str, int] | None = None  # what may shrink, and how far; None is every whole number, to 1
     workarounds: tuple[Switch, ...] = ()
     needs: dict[Size, tuple[Fit, ...]] = field(default_factory=dict)  # the largest first
+    change: DeclaredChange | None = None
 
 
 @dataclass(frozen=True)
