@@ -23,6 +23,7 @@ class Topic(StrEnum):
     MEMORY = "memory"  # an OOM, or more than another side needs
     LEAK = "leak"
     RESULT = "result"
+    VALUE = "value"  # one op makes a NaN, an infinity or another value; the explanation has a `wrong_value`
     RETRACING = "retracing"
     RECOMPILING = "recompiling"
     FAILURE = "failure"
@@ -83,6 +84,43 @@ class Suspect:
     kernel: str = ""  # that ran the op, if a profile names it
 
 
+class Arises(StrEnum):
+    """Why an op gives a wrong value."""
+
+    # Any release would give it.
+    UNDEFINED = "undefined"  # mathematics has no finite result, as for log(0), 0/0 or the slope of sqrt at 0
+    OVERFLOW = "overflow"  # the result is too large for its type
+    DATA = "data"  # no op made it: it was in the data, a constant or a weight. The op is the first to use it.
+    # The same inputs give another value elsewhere.
+    COMPILED = "compiled"  # when the op runs eagerly, and not in a graph or under XLA
+    SIDES = "sides"  # on the other side, where both run the op eagerly
+    UNKNOWN = "unknown"  # it is not finite, and the op's inputs do not show why
+
+
+@dataclass(frozen=True)
+class WrongValue:
+    """How the foremost suspect, which is an op, came to give a wrong value."""
+
+    arises: Arises
+    value: str = ""  # one element that it gave, such as "NaN", "-inf" or "46.4"
+    expected: str = ""  # that element when the op runs eagerly, or on the old side
+    given: tuple[str, ...] = ()  # the inputs of that element, or the largest; two at most
+    dtype: str = ""
+    step: int | None = None  # None outside any loop of steps
+    function: str = ""  # the user's, in which the op was called
+    gradient: bool = False  # it is the op's gradient that gives it
+    xla: bool = False  # the op ran under XLA
+    in_keras: bool = False  # Keras called the op, and not the user's own line
+    masked: bool = False  # a tf.where drops it from the forward pass, but not from the gradient
+    on_old_side: bool = False  # it is the old side's graph that differs from its eager ops
+    losses: tuple[float, ...] = ()  # the least and the last finite loss, if the loss had blown up by then
+
+    @property
+    def is_mathematical(self) -> bool:
+        """Whether the op did what it should with its inputs."""
+        return self.arises in (Arises.UNDEFINED, Arises.OVERFLOW, Arises.DATA)
+
+
 class Explanation(msgspec.Struct, frozen=True, tag_field="kind", tag="explanation"):
     """The suspects, the foremost first. With a `doubt` they are only what was looked at."""
 
@@ -91,7 +129,8 @@ class Explanation(msgspec.Struct, frozen=True, tag_field="kind", tag="explanatio
     doubt: str = ""  # why the evidence points nowhere
     subject: str = ""  # the function that is traced or compiled again, or the method that was replayed
     place: Place | None = None  # where that is called
-    compared: int = 0  # the steps that were profiled, or the layers that agreed
+    compared: int = 0  # the steps that were profiled, or the layers or ops that agreed
+    wrong_value: WrongValue | None = None
 
     @property
     def decided(self) -> bool:
