@@ -45,6 +45,7 @@ class Culprit(StrEnum):
     ARRAYS = "arrays"
     OBJECTS = "objects"
     GRAPHS = "graphs"
+    GRAPH_GROWTH = "graph_growth"  # the user's line keeps adding ops to the graph that a Session runs
     NATIVE = "native"
     OUTPUTS = "outputs"  # of ops, as the allocator's events show them
     BLOCKS = "blocks"  # of one size, as the allocator lists them when it fails
@@ -68,6 +69,8 @@ class Culprit(StrEnum):
     # Of a failure
     LINE = "line"
     FRAME = "frame"
+    QUEUE = "queue"  # that Session.run waits on
+    QUEUE_RUNNER = "queue_runner"  # would fill that queue, but the script has not started it
 
 
 @dataclass(frozen=True)
