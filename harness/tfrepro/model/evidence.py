@@ -69,6 +69,9 @@ class Raised:
     context: str | None = None  # the innermost exception that was being handled then; None if not recorded
     frames: tuple[Frame, ...] = ()  # of its traceback and then its cause's, the innermost last
     by_tfrepro: bool = False  # it began in the code that watches the workload
+    # The stack on which it was first raised, with the frames that TensorFlow and Keras hide.
+    origin: tuple[Frame, ...] = ()
+    origin_statement: str = ""  # the innermost line of source there
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import os
 import sys
 from types import TracebackType
 
+from . import raisers
 from .channel import await_reader
 
 PR_SET_PTRACER = 0x59616D61
@@ -42,6 +43,7 @@ def allow_stacks(dump_path: str, dump_signal: int | None, supervisor_pid: int) -
 
 
 def describe(error: BaseException, script: str) -> dict[str, object]:
+    origin = _origin(error)
     by_tfrepro = _began_in_worker(error)
     if not by_tfrepro:
         _drop_own_frames(error)
@@ -64,7 +66,22 @@ def describe(error: BaseException, script: str) -> dict[str, object]:
         "frames": [*_frames(error), *(() if cause is error else _frames(cause))],
         "missing_module": getattr(error, "name", None) if missing else None,
         "by_tfrepro": by_tfrepro,
+        **origin,
     }
+
+
+def _origin(error: BaseException) -> dict[str, object]:
+    import linecache  # only now, so that the workload's imports are its own
+
+    frames: list[dict[str, object]] = []
+    statement = ""
+    for file, line, function in raisers.first_stack(error):
+        if not _is_workers_file(file):
+            frames.append(
+                {"function": function, "file": file.encode(errors="replace").decode(), "line": line}
+            )
+            statement = linecache.getline(file, line or 0)
+    return {"origin": frames, "origin_statement": statement.strip()[:200]}
 
 
 def _began_in_worker(error: BaseException) -> bool:

@@ -13,7 +13,7 @@ import threading
 from types import ModuleType
 from typing import Any, Callable
 
-from . import hooks
+from . import hooks, raisers
 from .channel import Channel, identity
 from .imports import ImportWatcher
 
@@ -62,6 +62,7 @@ class Runtime:
         watcher.before("tensorflow", self._restore_variables)
         watcher.after("tensorflow", self._describe_build)
         watcher.after("tensorflow", _log_compiles)
+        raisers.install(watcher)
         watcher.after("tf_keras", lambda module: self._send_build())
         for root in ("keras.src", "keras", "tf_keras.src"):
             hook = functools.partial(self._make_layer, root.partition(".")[0])
