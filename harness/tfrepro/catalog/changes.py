@@ -22,12 +22,9 @@ def known_changes() -> dict[str, KnownChange]:
 
 @functools.cache
 def undo_source(name: str) -> str:
-    """Return the source of a known change's function `undo`, which needs nothing else of its file.
-
-    It is empty for a change that cannot be undone.
-    """
+    """Return the source of a known change's function `undo`, which needs nothing else of its file."""
     source = change_paths()[name].read_text(encoding="utf-8")
-    for node in ast.parse(source).body:
-        if isinstance(node, ast.FunctionDef) and node.name == "undo":
-            return ast.get_source_segment(source, node) or ""
-    return ""
+    [function] = [
+        node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef) and node.name == "undo"
+    ]
+    return ast.get_source_segment(source, function) or ""
