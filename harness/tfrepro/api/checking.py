@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any, cast
 
-from tfrepro import environments, runner, store
+from tfrepro import catalog, environments, runner, store
 from tfrepro.api.calls import Call, named_folder, parse_run_options, perform
 from tfrepro.api.keywords import Text, command_function
 from tfrepro.api.results import ComparisonResult
@@ -76,7 +76,10 @@ def _check_options(call: Call, given: Given) -> CheckOptions:
     least = max(MIN_ATTEMPTS, call.options.repeat)
     if "max_repeat" in given:
         _require_room(options.cap, least)
+    catalog.require_acceptable(options.criteria.accept)
     for table in call.options.workload:
+        with table.named_in_errors():
+            catalog.require_acceptable(table.over(options).criteria.accept)
         if "max_repeat" in given or "max_repeat" in table.settings:
             with table.named_in_errors():
                 _require_room(table.over(options).cap, max(MIN_ATTEMPTS, table.over(call.options).repeat))

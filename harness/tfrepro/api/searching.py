@@ -87,6 +87,7 @@ def perform_search(
     if call.options.named != 1:
         raise UsageError(f"{command} takes one repro or script, not {call.options.named}")
     options = _search_options(call, given)
+    catalog.require_acceptable(options.criteria.accept)
     selection = runner.select(call.options, call.directory)
     request = _request(call, options, selection)
     request = replace(request, budget=_budget(request, selection))

@@ -1,6 +1,6 @@
 """Repros and scripts: finding them, reading their headers, and resolving them into workloads."""
 
-from tfrepro.catalog.changes import known_changes, undo_source
+from tfrepro.catalog.changes import known_changes, require_acceptable, undo_sources
 from tfrepro.catalog.header import read_script
 from tfrepro.catalog.sources import Source, source_of
 from tfrepro.catalog.units import parse_assignment, parse_like, parse_memory

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+EVERY_CHANGE = "every known change"  # stands for all their names
+
 
 @dataclass(frozen=True)
 class KnownChange:
@@ -22,11 +24,12 @@ class ChangedSetting:
     argument: str
     old: str  # each as Python would spell it
     new: str
-    names: tuple[str, ...] = ()  # of the layers that have it
+    where: str = ""  # `file.py:LINE` at which the first one is made
 
     @property
     def remedy(self) -> str:
         return f"pass {self.argument}={self.old} to {self.kind}"
 
     def __str__(self) -> str:
-        return f"{self.kind}'s {self.argument} is {self.new}, and was {self.old}"
+        place = f" at {self.where}" if self.where else ""
+        return f"{self.kind}{place} has {self.argument}={self.new}, and had {self.old}"

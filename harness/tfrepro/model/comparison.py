@@ -136,6 +136,11 @@ class CaseComparison:
         return bool(self.cut and (self.cut.failure or self.cut.abandoned_at))
 
     @property
+    def known_changes(self) -> list[str]:
+        """The names of those that account for any of its troubles."""
+        return sorted({change.name for trouble in self.troubles for change in trouble.known_changes})
+
+    @property
     def gave_no_result(self) -> bool:
         return bool(self.coverage and self.coverage.results and self.coverage.results.none)
 
@@ -199,6 +204,7 @@ class Comparison:
     criteria: Criteria = field(default_factory=Criteria)
     releases: tuple[str, str] = ("", "")  # each side's TensorFlow and Keras, in words
     causes: tuple[Cause, ...] = ()  # the gravest first
+    with_keras_2: str = ""  # the command that checks the new side with Keras 2, if that is worth a try
 
     @property
     def exit_code(self) -> ExitCode:

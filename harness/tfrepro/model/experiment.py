@@ -1,10 +1,11 @@
 """The ways in which tfrepro can make one more attempt of a case.
 
-Only this module writes `controlled`, `twin_of` and `inspect`, which are an experiment's stored form.
+Only this module writes an experiment's stored form: `controlled`, `undone`, `twin_of` and `inspect`.
 """
 
 from dataclasses import dataclass, replace
 
+from tfrepro.model.setting import Environment
 from tfrepro.model.workload import Value, Workload
 
 
@@ -25,10 +26,14 @@ class Controlled:
     From the second round on, its weights are nudged by a rounding error, which shows how far that can go.
     """
 
+    undone: tuple[str, ...] = ()  # the known changes of Keras 3 that are undone in it, in order
+
 
 @dataclass(frozen=True)
 class Disturbed:
     """A nudged controlled attempt with a fast clock and more memory, which shows what depends on those."""
+
+    undone: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -42,22 +47,21 @@ class Inspection:
 
     name: str
     options: tuple[tuple[str, Value], ...]
+    undone: tuple[str, ...] = ()
 
 
 Experiment = Repeat | Fork | Controlled | Disturbed | Watched | Inspection
 
-_CONTROLS: dict[str, Experiment] = {
-    "controlled": Controlled(),
-    "disturbed": Disturbed(),
-    "watched": Watched(),
-}
-
 
 def experiment_of(workload: Workload) -> Experiment:
     if workload.inspect or workload.reseeded is not None:
-        return Inspection(workload.tag, tuple(workload.inspect.items()))
+        return Inspection(workload.tag, tuple(workload.inspect.items()), workload.undone)
+    if workload.controlled == "controlled":
+        return Controlled(workload.undone)
+    if workload.controlled == "disturbed":
+        return Disturbed(workload.undone)
     if workload.controlled:
-        return _CONTROLS[workload.controlled]
+        return Watched()
     if workload.twin_of:
         return Fork()
     return Repeat()
@@ -70,11 +74,21 @@ def under_experiment(workload: Workload, experiment: Experiment) -> Workload:
             return workload
         case Fork():
             return _derived(workload, "forked")
-        case Controlled() | Disturbed() | Watched():
+        case Controlled() | Disturbed():
             name = type(experiment).__name__.lower()
-            return replace(_derived(workload, name), controlled=name)
+            return _undoing(replace(_derived(workload, name), controlled=name), experiment.undone)
+        case Watched():
+            return replace(_derived(workload, "watched"), controlled="watched")
         case Inspection():
-            return replace(workload, tag=experiment.name, inspect=dict(experiment.options))
+            inspected = replace(workload, tag=experiment.name, inspect=dict(experiment.options))
+            return _undoing(inspected, experiment.undone)
+
+
+def as_made_in(environment: Environment, experiment: Experiment) -> Experiment:
+    """Without Keras 3 there is nothing to undo, so one attempt serves whatever the other side undoes."""
+    if isinstance(experiment, Controlled | Disturbed | Inspection) and not environment.has_keras_3:
+        return replace(experiment, undone=())
+    return experiment
 
 
 def subject_key(workload: Workload) -> str:
@@ -89,3 +103,9 @@ def is_ordinary(workload: Workload) -> bool:
 
 def _derived(workload: Workload, tag: str) -> Workload:
     return replace(workload, tag=f"{workload.tag} {tag}".lstrip(), twin_of=workload.key)
+
+
+def _undoing(workload: Workload, names: tuple[str, ...]) -> Workload:
+    if not names:
+        return workload
+    return replace(workload, tag=f"{workload.tag}, undoing {', '.join(names)}", undone=names)

@@ -70,6 +70,16 @@ class Draws:
 
 
 @dataclass(frozen=True)
+class Setting:
+    """A value that an argument of one of Keras's classes had, whether it was given or is the default."""
+
+    kind: str  # the class
+    argument: str
+    value: str  # as Python would spell it
+    where: str = ""  # `file.py:LINE` at which the first one with this value was made
+
+
+@dataclass(frozen=True)
 class Outputs:
     items: tuple[Output, ...] = ()
     draws: Draws = Draws()
@@ -81,3 +91,5 @@ class Outputs:
     unread: tuple[UnreadFile, ...] = ()
     moments: tuple[str, ...] = ()  # at which every weight that had moved was read
     missed: tuple[str, ...] = ()  # what could not be recorded, a phrase each
+    settings: tuple[Setting, ...] = ()  # only in a controlled attempt
+    in_play: tuple[str, ...] = ()  # those of the undone changes that the script met

@@ -99,6 +99,10 @@ class Record:
         return versions
 
     @property
+    def ran_keras_3(self) -> bool:
+        return "Keras" in self.keras and self.case.environment.has_keras_3
+
+    @property
     def keras_in_words(self) -> str:
         return " and ".join(f"{name} {version}" for name, version in self.keras.items())
 

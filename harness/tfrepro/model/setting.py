@@ -60,6 +60,12 @@ class Environment:
         return self.packages.get("keras") or self.packages.get("keras-nightly")
 
     @property
+    def has_keras_3(self) -> bool:
+        """Or a later one. A script may still run tf_keras there."""
+        major = re.match(r"\d+", self.keras or "")
+        return bool(major and int(major[0]) >= 3)
+
+    @property
     def tf_keras(self) -> str | None:
         return self.packages.get("tf-keras") or self.packages.get("tf-keras-nightly")
 

@@ -36,6 +36,11 @@ class BaseTrouble(msgspec.Struct, frozen=True, tag_field="kind"):
         return ""
 
     @property
+    def known_changes(self) -> tuple[KnownChange, ...]:
+        """Those of Keras 3 that account for it."""
+        return ()
+
+    @property
     def is_about_time(self) -> bool:
         return False
 
@@ -255,12 +260,17 @@ class ChangedResult(BaseTrouble, frozen=True, tag="result"):
     tolerance: float = 0.0
     controlled: bool = False  # it takes the same random numbers on both sides to see it
     layers: tuple[str, ...] = ()  # those that compute something else from the same input and weights
+    undone: tuple[str, ...] = ()  # the accepted known changes, which were undone when it was seen
     known: tuple[KnownChange, ...] = ()  # those that account for it: with them undone, it is equal
-    settings: tuple[ChangedSetting, ...] = ()  # that differ between the sides, whether or not they cause it
+    settings: tuple[ChangedSetting, ...] = ()  # that differ, if no known change accounts for it
 
     @property
     def old_label(self) -> str:
         return self.reference
+
+    @property
+    def known_changes(self) -> tuple[KnownChange, ...]:
+        return self.known
 
     @property
     def printed(self) -> bool:

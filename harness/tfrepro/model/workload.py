@@ -248,6 +248,7 @@ class WorkloadExperiment:
     tag: str = ""  # what was changed, which tells the trials of one variant apart
     twin_of: str = ""  # the key of the workload that it is an experiment on
     controlled: str = ""  # "controlled", "disturbed" or "watched", if it is made for its results
+    undone: tuple[str, ...] = ()  # the known changes of Keras 3 that are undone in it
     reseeded: tuple[str, ...] | None = None  # the streams whose seeds an earlier release shifted
     inspect: dict[str, Value] = field(default_factory=dict)  # what `explain` has the worker look at, and how
 

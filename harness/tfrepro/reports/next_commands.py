@@ -1,12 +1,14 @@
 """The command to run next for each cause of a comparison, ready to paste in the working folder."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfrepro.catalog import source_of
 from tfrepro.model import (
     CHECK_BUDGET_S,
+    MAX_ROUNDS,
     REDACTED,
     THRESHOLD,
     CaseComparison,
@@ -48,16 +50,22 @@ def after_check(
     cases = {case.label: case for case in comparison.cases}
     records = {record.id: record for record in run.records}
     causes = []
+    with_keras_2 = ""
     for cause in comparison.causes:
         case = cases[cause.cases[0]]
-        new = records.get(cause.attempts[1])
+        old, new = (records.get(attempt) for attempt in cause.attempts)
+        if old and new and _has_clear_old_side(case) and _moves_to_keras_3(old, new):
+            with_keras_2 = _with_keras_2(options, run)
         command = ""
         if case.change is Change.INCONCLUSIVE or (case.out_of_time and not case.troubles):
             command = _resume(case, options, folder, run, is_incomplete)
+        elif case.troubles and all(trouble.known_changes for trouble in case.troubles):
+            command = _accept(comparison, options, folder, run)
         elif new and _has_something_to_follow(case):
-            command = _follow_check(case, new, options.of(case.workload), folder, run)
+            own = _accepting(options.of(case.workload), case.known_changes)  # it is to follow the rest
+            command = _follow_check(case, new, own, folder, run)
         causes.append(replace(cause, command=command))
-    return replace(comparison, causes=tuple(causes))
+    return replace(comparison, causes=tuple(causes), with_keras_2=with_keras_2)
 
 
 def after_compare(comparison: Comparison, options: CompareOptions, old_run: Run, new_run: Run) -> Comparison:
@@ -102,6 +110,41 @@ def _resume(case: CaseComparison, options: CheckOptions, folder: Path, run: Run,
     where = FolderOptions(short_path(folder), resume=True)
     without = ("threshold", "max-repeat") if has_attempts_left else ("threshold",)
     return command_line("check", where, environments, own, run_options, without=without)
+
+
+def _accept(comparison: Comparison, options: CheckOptions, folder: Path, run: Run) -> str:
+    """Return the command that judges the check again, with every known change that it named accepted."""
+    names = [name for case in comparison.cases for name in case.known_changes]
+    accept = _accepting(options, names).criteria.accept
+    run_options = _only_with_secrets(run.manifest.options, RunOptions())
+    blank = CheckOptions("", "", options.threshold, options.least, options.cap, Criteria(accept=accept))
+    environments = CheckEnvironments(*run_options.env[:2])
+    where = FolderOptions(short_path(folder), resume=True)
+    own = _only_with_secrets(options, blank)
+    return command_line("check", where, environments, own, run_options, without=("threshold", "max-repeat"))
+
+
+def _accepting(options: CheckOptions, names: Sequence[str]) -> CheckOptions:
+    accept = tuple(sorted({*options.criteria.accept, *names}))
+    return replace(options, criteria=replace(options.criteria, accept=accept))
+
+
+def _moves_to_keras_3(old: Record, new: Record) -> bool:
+    return bool(old.keras) and not old.ran_keras_3 and new.ran_keras_3
+
+
+def _with_keras_2(options: CheckOptions, run: Run) -> str:
+    """Return the same check, with Keras 2 on the new TensorFlow."""
+    given = run.manifest.options
+    new_side = replace(options.new_side, switch=(*options.new_side.switch, "legacy_keras"))
+    own = replace(options, new_side=new_side, criteria=replace(options.criteria, accept=()))
+    environments = CheckEnvironments(*given.env[: 1 if options.upgrade else 2])
+    without = ["threshold"] if options.threshold == THRESHOLD else []
+    if options.cap == MAX_ROUNDS:
+        without.append("max-repeat")
+    return _in_directory(
+        command_line("check", replace(given, env=()), environments, own, without=without), run
+    )
 
 
 def _only_with_secrets(stored: Options, blank: Options) -> Options:

@@ -9,15 +9,16 @@ from typing import Any
 
 import msgspec
 
-from tfrepro.model import TRAINS, Draws, Output, Outputs, Series
+from tfrepro.model import TRAINS, Draws, Output, Outputs, Series, Setting
 from tfrepro.worker.outputs import is_kept
 
 MOST_OUTPUTS, MOST_VALUES = 200, 8000
 THOROUGH_OUTPUTS, THOROUGH_VALUES = 4000, 400_000
 MOST_READINGS = 8000
 MOST_WEIGHTS = 64
-_OF_THE_SCRIPT = ("metrics", "output", "weights", "dtypes", "draw")
-EVENTS = (*_OF_THE_SCRIPT, "reading", "moment", "missed", "script_ended", "written_model", "outputs_left_out")
+_OF_THE_SCRIPT = ("metrics", "output", "weights", "dtypes", "draw", "in_play")
+_OF_CONTROL = ("reading", "moment", "settings", "script_ended", "written_model")
+EVENTS = (*_OF_THE_SCRIPT, *_OF_CONTROL, "missed", "outputs_left_out")
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,8 @@ class Collector:
                 self._found = replace(found, moments=(*found.moments, event["moment"]))
             case "missed":
                 self._found = replace(found, missed=tuple(dict.fromkeys([*found.missed, event["what"]])))
+            case "settings":
+                self._found = replace(found, settings=msgspec.convert(event["settings"], tuple[Setting, ...]))
             case "script_ended":
                 self._has_ended = True
             case "written_model":
@@ -107,6 +110,8 @@ class Collector:
             case "dtypes":
                 dtypes = {*self._found.dtypes, *event["names"]} - {"", "None"}
                 self._found = replace(self._found, dtypes=tuple(sorted(dtypes)))
+            case "in_play":
+                self._found = replace(self._found, in_play=(*self._found.in_play, event["name"]))
             case "draw":
                 self._seeds.update(str(event["seed"]).encode())
                 unseeded, traced = draws.unseeded or event["seed"] is None, draws.traced or event["traced"]

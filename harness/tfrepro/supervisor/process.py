@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import IO, Any, Protocol
 
 from tfrepro import devices, temporary, worker
-from tfrepro.catalog import source_of
+from tfrepro.catalog import source_of, undo_sources
 from tfrepro.model import CannotRunError, Case
 from tfrepro.supervisor import linux
 from tfrepro.supervisor.tree import MARKER, PORTABLE, kill, marked_processes
@@ -107,6 +107,7 @@ def write_job(case: Case, streams: Streams, scratch: Path, **overrides: object) 
         "setup": workload.setup,
         "inspect": workload.inspect,
         "control": workload.controlled,
+        "undo": undo_sources(workload.undone),
         "handover": "",
         "leads": False,
         "nudge": 0,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tfrepro.model import Experiment, Record, Repeat, experiment_of, is_ordinary, subject_key
+from tfrepro.model import Experiment, Record, Repeat, as_made_in, experiment_of, is_ordinary, subject_key
 
 Records = Sequence[Record]
 
@@ -18,7 +18,9 @@ class CaseAttempts:
     def of(self, experiment: Experiment) -> Records:
         if isinstance(experiment, Repeat):
             return self.repeats
-        return self.experiments.get(experiment, ())
+        for records in self.experiments.values():  # any of them tells the environment
+            return self.experiments.get(as_made_in(records[0].case.environment, experiment), ())
+        return ()
 
     def extended(self, experiment: Experiment, records: Records) -> "CaseAttempts":
         """Return these attempts with an experiment's first `records`, unless they have as many already."""
@@ -26,7 +28,8 @@ class CaseAttempts:
             return self
         if isinstance(experiment, Repeat):
             return CaseAttempts(records, self.experiments)
-        return CaseAttempts(self.repeats, {**self.experiments, experiment: records})
+        made = as_made_in(records[0].case.environment, experiment)
+        return CaseAttempts(self.repeats, {**self.experiments, made: records})
 
 
 def by_case(records: Iterable[Record]) -> list[CaseAttempts]:

@@ -24,6 +24,7 @@ class Rule:
     criteria: Criteria = field(default_factory=Criteria)
     across_devices: bool = False  # the sides were given different devices on purpose
     for_search: bool = False  # the foremost trouble will be followed, so it has to be known well
+    names_causes: bool = True  # further attempts may be made to name the known change behind a result
     known: Trouble | None = None  # what an earlier command found, which comes first if it is there again
 
     def threshold_for(self, measure: Measure) -> float:

@@ -14,6 +14,7 @@ from tfrepro.model import (
     Start,
     Trial,
     Trouble,
+    as_made_in,
     under_experiment,
 )
 from tfrepro.runner import Job, Unfinished, unforkable
@@ -167,7 +168,7 @@ class Sampler:
 
 def experiment_job(job: Job, experiment: Experiment) -> Job:
     """Return the job that makes an experiment on a case."""
-    workload = under_experiment(job.case.workload, experiment)
+    workload = under_experiment(job.case.workload, as_made_in(job.case.environment, experiment))
     start = Start.FORK if isinstance(experiment, Fork) else job.start
     return replace(job, case=replace(job.case, workload=workload), start=start)
 
@@ -231,7 +232,7 @@ def _jobs(inquiry: Inquiry, step: Request) -> dict[Sides, Job]:
     if isinstance(step.experiment, Controlled | Disturbed):
         assert inquiry.old_job
         limits = _limits_under_control(inquiry)
-        leader = replace(experiment_job(inquiry.old_job, Controlled()), limits=limits)
+        leader = replace(experiment_job(inquiry.old_job, Controlled(step.experiment.undone)), limits=limits)
         jobs = {side: replace(job, leader=leader, limits=limits) for side, job in jobs.items()}
     if step.in_turns:
         old, new = jobs[Sides.OLD], jobs[Sides.NEW]

@@ -44,12 +44,15 @@ class Controlled(Uncontrolled):
     def __init__(self, job: dict[str, Any], channel: Channel, watcher: ImportWatcher) -> None:
         from . import disturbance, quiet
         from .control import Control
+        from .settings import Settings
 
         self._channel = channel
         self._is_disturbed = job["control"] == "disturbed"
         self._control = None if job["control"] == "watched" else Control(watcher)
         self._folders = [os.getcwd()]
         self._began = 0.0
+        self._settings = Settings()
+        self._settings.install(watcher)
         quiet.install()
         if self._is_disturbed:
             disturbance.install(watcher)
@@ -73,6 +76,7 @@ class Controlled(Uncontrolled):
         from .written_models import read_written
 
         self._channel.send("script_ended")
+        self._channel.send("settings", settings=[setting._asdict() for setting in self._settings.read()])
         if self._control:
             self._control.finish(tries_layers=self._is_disturbed)
         for model in read_written(self._folders, self._began):

@@ -12,7 +12,7 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-from . import collector, forensics, in_copy, memory, restores, retracing, reuse
+from . import collector, forensics, in_copy, memory, restores, retracing, reuse, undoing
 from .channel import Channel
 from .children import Children
 from .controlled import Controlled, Uncontrolled
@@ -54,6 +54,12 @@ def main(job_path: str, add_script_folder: bool) -> None:
         retracing.install(watcher)
         restores.install(watcher)
     inspection = inspector(job, watcher, stepper, runtime)
+    undoing.install(
+        watcher,
+        job["undo"],
+        in_play=lambda name: channel.send("in_play", name=name),
+        failed=lambda name: channel.send("missed", what=f"{name} cannot be undone in this Keras"),
+    )
     if job["setup"]:
         watcher.after("tensorflow", lambda module: _set_up(job["setup"], module))
     if "copy" in job:

@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Annotated, Any, ClassVar
 
 from tfrepro.model.bounds import MOST_ATTEMPTS
-from tfrepro.model.options.commands import SEARCHES_WITH_SIDES
+from tfrepro.model.options.commands import SEARCHES, SEARCHES_WITH_SIDES
 from tfrepro.model.options.declaration import Given, Option, Place, Resume, Side
 from tfrepro.model.options.forms import (
     Assignments,
@@ -83,6 +83,15 @@ class Criteria:
         Option(
             Many(Pattern()),
             "leave out the results whose name, line, place or path matches this regex",
+            resume=Resume.REPLACED_OR_CLEARED,
+        ),
+    ] = ()
+    accept: Annotated[
+        tuple[str, ...],
+        Option(
+            Many(Text("NAME")),
+            "accept a known change of Keras 3, and compare the results with it undone",
+            commands=("check", *SEARCHES),
             resume=Resume.REPLACED_OR_CLEARED,
         ),
     ] = ()

@@ -32,6 +32,7 @@ def to_markdown(comparison: Comparison) -> str:
         _remarks(comparison.warnings, "warning", bold=True),
         _remarks(summary.cuts(), "cut case", bold=True),
         _causes(summary.causes),
+        _with_keras_2(comparison.with_keras_2),
         _remarks(summary.gaps(), "gap"),
         _remarks(wording.notes(comparison), "note"),
         _folded(f"All cases: {len(comparison.cases):,}", _table(comparison)),
@@ -106,6 +107,12 @@ def _cause(worded: WordedCause) -> str:
     elif cause.command:
         parts += [fenced(cause.command, "sh"), markdown(worded.caveat)]
     return joined("\n\n", parts)
+
+
+def _with_keras_2(command: str) -> str:
+    if not command or len(command) > LONGEST_COMMAND:
+        return ""
+    return f"{wording.KERAS_2}\n\n{fenced(command, 'sh')}"
 
 
 def _names(names: Sequence[str]) -> str:

@@ -51,7 +51,11 @@ class _Screen:
 
     def remarks(self) -> Lines:
         summary = self._summary
-        lines = self._first_few(summary.cuts(), "cut case", "yellow")
+        lines = []
+        if self._comparison.with_keras_2:
+            lines += self._wrapped(wording.KERAS_2)
+            lines += [_whole(f"  {self._comparison.with_keras_2}"), Text()]
+        lines += self._first_few(summary.cuts(), "cut case", "yellow")
         for sentence in summary.basis():
             lines += self._wrapped(sentence)
         lines += self._first_few(summary.gaps(), "gap")

@@ -6,6 +6,7 @@ import re
 from tfrepro.model import CaseComparison, Change, Comparison, Measure, Ratio, Shift
 from tfrepro.reports import coverage
 
+KERAS_2 = "To keep Keras 2 for now, try the new TensorFlow with tf-keras:"
 _TO_A_LIBRARY = re.compile(r"(?<![\w.:/])/[^\s'\"()]{1,300}/(?:site|dist)-packages/")
 
 

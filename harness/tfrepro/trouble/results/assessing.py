@@ -76,7 +76,7 @@ def assess(known: ChangedResult, old: CaseAttempts, new: CaseAttempts, standard:
 
 
 def measured(known: ChangedResult, old: CaseAttempts, new: CaseAttempts) -> ChangedResult | None:
-    experiment = Controlled() if known.controlled else Repeat()
+    experiment = Controlled(known.undone) if known.controlled else Repeat()
     sample = Sample.of(old, new, experiment, Criteria(tolerance=known.tolerance))
     ruling = _ruling(known, sample, loosely=True) if sample else None
     return ruling.subject if ruling and ruling.differs else None
@@ -86,7 +86,7 @@ def _experiment(known: ChangedResult, standard: Standard) -> Experiment:
     if not known.controlled:
         return Repeat()
     # A report's script has to bring its own control, since its reader has no tfrepro.
-    return Watched() if standard.effort is Effort.VERIFY else Controlled()
+    return Watched() if standard.effort is Effort.VERIFY else Controlled(known.undone)
 
 
 def _obstacle(

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from tfrepro.model import FILE_LIST, ChangedResult, ResultCounts, listed
+from tfrepro.model import FILE_LIST, Aspect, ChangedResult, ResultCounts, listed
 from tfrepro.trouble.results import recorded
 from tfrepro.trouble.results.rulings import Fate, Ruling, Why
 from tfrepro.trouble.results.sample import outputs_of
@@ -63,7 +63,7 @@ def unseen(verdict: Verdict) -> list[str]:
             by_reason.setdefault((ruling.why, detail), []).append(ruling)
     phrases = []
     for (why, detail), rulings in by_reason.items():
-        phrase = why.format(_named([ruling.subject for ruling in rulings]))
+        phrase = why.format(named([ruling.subject for ruling in rulings]))
         if detail and len(rulings) > 1:
             detail = re.sub(r"^it ", "each ", detail)
         phrases.append(f"{phrase}, since {detail}" if detail else phrase)
@@ -76,6 +76,24 @@ def notes(verdict: Verdict) -> list[str]:
     for pattern in verdict.unused:
         said.append(f"--ignore {pattern} matched nothing")
     return said
+
+
+def consequences(untouched: Verdict) -> list[ChangedResult]:
+    """Return what clearly differs when no weights are handed over, as the script itself shows it."""
+    shown = []
+    for ruling in untouched.rulings:
+        change = ruling.subject
+        if ruling.differs and change.aspect is Aspect.VALUES and change.unit != "step" and _are_apart(change):
+            shown.append(change)
+    return shown
+
+
+def _are_apart(change: ChangedResult) -> bool:
+    for old, new in zip(change.old, change.new, strict=True):
+        spread = max(old.high - old.low, new.high - new.low)
+        if abs(old.middle - new.middle) <= 4 * spread:
+            return False
+    return True
 
 
 def _unrecorded(verdict: Verdict) -> list[str]:
@@ -104,7 +122,7 @@ def _unrecorded(verdict: Verdict) -> list[str]:
     return list(dict.fromkeys(phrases))
 
 
-def _named(heads: Sequence[ChangedResult]) -> str:
+def named(heads: Sequence[ChangedResult]) -> str:
     names = list(dict.fromkeys(map(_name, heads)))
     if len(names) > MOST_NAMED:
         names[MOST_NAMED:] = [f"{len(names) - MOST_NAMED:,} more"]

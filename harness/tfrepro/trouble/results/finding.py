@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from tfrepro.model import Aspect, Change, ChangedResult, Controlled, Repeat
+from tfrepro.model import Aspect, Change, ChangedResult, ChangedSetting, Controlled, Criteria, Repeat
 from tfrepro.trouble.attempts import CaseAttempts
 from tfrepro.trouble.protocol import Found, Observation, Request
-from tfrepro.trouble.results import coverage, ordinary, reasons, sampling
+from tfrepro.trouble.results import accepting, coverage, known, ordinary, reasons, sampling, settings
+from tfrepro.trouble.results.accepting import Accepted
 from tfrepro.trouble.results.reasons import SUBJECT
 from tfrepro.trouble.results.rulings import ATTEMPTS_TO_SHOW_ERRATIC
 from tfrepro.trouble.results.sample import Sample, counted
@@ -18,9 +19,7 @@ from tfrepro.trouble.rule import Rule
 
 
 def find(old: CaseAttempts, new: CaseAttempts, rule: Rule) -> Found:
-    criteria = rule.criteria
-    if isinstance(rule.known, ChangedResult) and not criteria.tolerance:
-        criteria = replace(criteria, tolerance=rule.known.tolerance)
+    criteria = _criteria(rule)
     as_it_is = Sample.of(old, new, Repeat(), criteria)
     if as_it_is is None:
         without = " and ".join(
@@ -28,27 +27,24 @@ def find(old: CaseAttempts, new: CaseAttempts, rule: Rule) -> Found:
         )
         return Found(unseen=[f"no results were compared, since none were recorded in {without}"])
     if rule.paired and (request := sampling.first_pair(old, new, Controlled(), at_once=rule.turns)):
-        reason = "the results are yet to be compared"
-        return Found(
-            needs=request, observations=[Observation(Change.INCONCLUSIVE, reason, SUBJECT, open=True)]
-        )
+        return _yet_to_compare(request)
 
     spoiled = sampling.spoiled_by_control(old, new)
     controlled = None if spoiled else Sample.of(old, new, Controlled(), criteria)
     untouched = judge(as_it_is)
-    verdict = judge(controlled) if controlled else untouched
+    accepted = accepting.accept(old, new, judge(controlled), untouched) if controlled else Accepted(untouched)
+    if accepted.needs:
+        return _yet_to_compare(accepted.needs)
+    verdict = accepted.verdict
     changes = _with_untouched(verdict, untouched)
-    if isinstance(rule.known, ChangedResult):
-        family = rule.known.family
-        changes.sort(key=lambda change: change.family != family)
+    changed_settings = settings.changed_settings(verdict.sample.old[0], verdict.sample.new[0])
 
     has_results = coverage.has_results(verdict)
     found = Found(
-        troubles=list(changes),
-        needs=_needs(old, new, verdict, untouched) if rule.paired and not changes else None,
-        unseen=coverage.unseen(verdict),
-        notes=coverage.notes(verdict),
+        unseen=[*accepted.hidden, *coverage.unseen(verdict)],
+        notes=[*accepted.notes, *coverage.notes(verdict)],
         advice=_advice(rule),
+        compared=[SUBJECT] if has_results else [],
         values=sum(ruling.values for ruling in verdict.rulings),
         varying=sum(ruling.varying for ruling in verdict.rulings if ruling.values),
         results=replace(coverage.counts(verdict), none=not has_results),
@@ -58,16 +54,57 @@ def find(old: CaseAttempts, new: CaseAttempts, rule: Rule) -> Found:
             f"the ordinary attempts were compared, since with the same random numbers {spoiled}"
         )
     if changes:
+        may_ask = rule.paired and rule.names_causes and controlled
+        causes = known.causes(old, new, verdict) if may_ask else known.Causes()
+        changes = _with_causes(changes, causes, changed_settings, rule)
+        found.troubles = list(changes)
         found.observations = reasons.of_changes(changes, _consequences(verdict, untouched))
-        found.needs = _for_words(old, new, verdict) if rule.paired else None
-    elif verdict.open:
+        found.needs = (_for_words(old, new, verdict) or causes.needs) if rule.paired else None
+        return found
+
+    found.needs = _needs(old, new, verdict, untouched) if rule.paired else None
+    found.notes += reasons.of_idle_settings(changed_settings)
+    if verdict.open:
         found.observations = reasons.of_doubts(verdict.open, verdict.doubt)
     elif coverage.is_blind(verdict):
         reason = "none of its results could be compared; --judge failures,time,memory leaves them out"
         found.observations = [Observation(Change.NOT_COMPARED, reason, SUBJECT)]
-    if has_results:
-        found.compared = [SUBJECT]
     return found
+
+
+def _criteria(rule: Rule) -> Criteria:
+    """A search takes over the terms on which its trouble was found, unless it is given others."""
+    criteria = rule.criteria
+    if not isinstance(rule.known, ChangedResult):
+        return criteria
+    tolerance = criteria.tolerance or rule.known.tolerance
+    return replace(criteria, tolerance=tolerance, accept=criteria.accept or rule.known.undone)
+
+
+def _yet_to_compare(request: Request) -> Found:
+    reason = "the results are yet to be compared"
+    return Found(needs=request, observations=[Observation(Change.INCONCLUSIVE, reason, SUBJECT, open=True)])
+
+
+def _with_causes(
+    changes: Sequence[ChangedResult],
+    causes: known.Causes,
+    changed_settings: tuple[ChangedSetting, ...],
+    rule: Rule,
+) -> list[ChangedResult]:
+    """Return the changes with what is known of their causes. Those that nothing accounts for come first."""
+    described = []
+    for change in changes:
+        accounting = tuple(causes.by_result.get(change.key, ()))
+        if accounting:
+            described.append(structs.replace(change, known=accounting))
+        else:
+            described.append(structs.replace(change, settings=changed_settings))
+    described.sort(key=lambda change: bool(change.known))
+    if isinstance(rule.known, ChangedResult):
+        family = rule.known.family
+        described.sort(key=lambda change: change.family != family)
+    return described
 
 
 def _needs(old: CaseAttempts, new: CaseAttempts, verdict: Verdict, untouched: Verdict) -> Request | None:
@@ -98,12 +135,12 @@ def _with_untouched(verdict: Verdict, untouched: Verdict) -> list[ChangedResult]
         return verdict.changed
     plain = {(change.key, change.aspect): change for change in untouched.changed if change.exact}
     changes = verdict.changed
-    if ordinary.is_free_of_chance(untouched.sample):
+    if ordinary.is_free_of_chance(untouched.sample) and not verdict.sample.undone:
         changes = [_plain_if_alike(change, plain.get((change.key, change.aspect))) for change in changes]
     # Control must not hide a NaN that every ordinary attempt of the new side has.
-    known = {change.key for change in changes}
+    keys = {change.key for change in changes}
     for change in plain.values():
-        if change.key not in known and any(math.isnan(extent.middle) for extent in change.new):
+        if change.key not in keys and any(math.isnan(extent.middle) for extent in change.new):
             changes.append(change)
     return changes
 
@@ -116,20 +153,9 @@ def _consequences(verdict: Verdict, untouched: Verdict) -> Sequence[ChangedResul
     """Return what the change comes to when no weights are handed over, as the script itself shows it."""
     if verdict is untouched or not any(change.of_weights for change in verdict.changed):
         return []
-    shown = []
-    for ruling in untouched.rulings:
-        change = ruling.subject
-        if ruling.differs and change.aspect is Aspect.VALUES and change.unit != "step" and _are_apart(change):
-            shown.append(change)
-    return shown
-
-
-def _are_apart(change: ChangedResult) -> bool:
-    for old, new in zip(change.old, change.new, strict=True):
-        spread = max(old.high - old.low, new.high - new.low)
-        if abs(old.middle - new.middle) <= 4 * spread:
-            return False
-    return True
+    if verdict.sample.undone:  # the ordinary attempts have the accepted changes too
+        return []
+    return coverage.consequences(untouched)
 
 
 def _advice(rule: Rule) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tfrepro.model import Aspect, Change, ChangedResult, listed
+from tfrepro.model import Aspect, Change, ChangedResult, ChangedSetting, KnownChange, listed
 from tfrepro.trouble.protocol import Observation
 from tfrepro.trouble.results.verdict import moment_of
 
@@ -13,21 +13,19 @@ MOST_NAMED = 8
 
 def of_changes(changes: Sequence[ChangedResult], untouched: Sequence[ChangedResult]) -> list[Observation]:
     """`untouched` are the printed and returned values that differ in the ordinary attempts."""
-    reasons = []
-    if changes[0].layers:
-        reasons.append(_layers(changes[0].layers))
     distinct = _without_echoes(changes)
-    weights: dict[str, list[ChangedResult]] = {}
-    for change in distinct:
-        if change.of_weights:
-            weights.setdefault(moment_of(change), []).append(change)
-    reasons += [_weights(group) for group in weights.values()][: MOST_SPELLED_OUT // 2]
-    others = [change for change in distinct if not change.of_weights]
-    spelled_out = MOST_SPELLED_OUT // 2 if weights else MOST_SPELLED_OUT
-    reasons += map(str, others[:spelled_out])
-    more = max(0, len(weights) - MOST_SPELLED_OUT // 2) + max(0, len(others) - spelled_out)
-    if more:
-        reasons.append(f"and {more:,} more, which comparison.json lists")
+    unexplained = [change for change in distinct if not change.known]
+    reasons = []
+    for setting in unexplained[0].settings if unexplained else ():
+        reasons.append(f"a setting differs: {setting}. To restore it, {setting.remedy}.")
+    causes = dict.fromkeys(cause for change in changes for cause in change.known)
+    for cause in causes:
+        reasons.append(_known(cause, [change for change in changes if cause in change.known]))
+    if unexplained:
+        details = _details(unexplained)
+        if causes:
+            details[0] = f"no known change accounts for the rest: {details[0]}"
+        reasons += details
     if untouched:
         reasons.append(f"where each side trains by itself, {untouched[0]}")
     observations = [Observation(Change.RESULTS_CHANGED, reason, SUBJECT) for reason in reasons]
@@ -36,12 +34,42 @@ def of_changes(changes: Sequence[ChangedResult], untouched: Sequence[ChangedResu
     return observations
 
 
+def of_idle_settings(settings: Sequence[ChangedSetting]) -> list[str]:
+    return [f"a setting differs, though no result was seen to: {setting}" for setting in settings]
+
+
 def of_doubts(changes: Sequence[ChangedResult], doubt: str) -> list[Observation]:
     lead = f"this differs, but {doubt}" if doubt else "this may have changed, or differ by chance"
     return [
         Observation(Change.INCONCLUSIVE, f"{lead}: {change}", SUBJECT)
         for change in changes[:MOST_SPELLED_OUT]
     ]
+
+
+def _known(cause: KnownChange, changes: Sequence[ChangedResult]) -> str:
+    """Word a known change, the first of the results that it accounts for, and its remedy."""
+    first, *others = _without_echoes(changes)
+    more = f", and {len(others):,} more" if others else ""
+    remedy = f"Remedy: {cause.remedy}" if cause.remedy else "It has no remedy in Keras 3."
+    return f"known change {cause.name}: {cause.summary}. It changes {first}{more}. {remedy}"
+
+
+def _details(changes: Sequence[ChangedResult]) -> list[str]:
+    lines = []
+    if changes[0].layers:
+        lines.append(_layers(changes[0].layers))
+    weights: dict[str, list[ChangedResult]] = {}
+    for change in changes:
+        if change.of_weights:
+            weights.setdefault(moment_of(change), []).append(change)
+    lines += [_weights(group) for group in weights.values()][: MOST_SPELLED_OUT // 2]
+    others = [change for change in changes if not change.of_weights]
+    spelled_out = MOST_SPELLED_OUT // 2 if weights else MOST_SPELLED_OUT
+    lines += map(str, others[:spelled_out])
+    more = max(0, len(weights) - MOST_SPELLED_OUT // 2) + max(0, len(others) - spelled_out)
+    if more:
+        lines.append(f"and {more:,} more, which comparison.json lists")
+    return lines
 
 
 def _without_echoes(changes: Sequence[ChangedResult]) -> list[ChangedResult]:

@@ -48,12 +48,19 @@ class Sample:
         before, after = counted(old.of(experiment)), counted(new.of(experiment))
         if not (before and after):
             return None
-        old_disturbed, new_disturbed = counted(old.of(Disturbed())), counted(new.of(Disturbed()))
-        has_disturbed = isinstance(experiment, Controlled) and bool(old_disturbed and new_disturbed)
-        if has_disturbed:
-            before.insert(1, old_disturbed[0])
-            after.insert(1, new_disturbed[0])
+        has_disturbed = False
+        if isinstance(experiment, Controlled):
+            disturbed = Disturbed(experiment.undone)
+            old_disturbed, new_disturbed = counted(old.of(disturbed)), counted(new.of(disturbed))
+            if old_disturbed and new_disturbed:
+                has_disturbed = True
+                before.insert(1, old_disturbed[0])
+                after.insert(1, new_disturbed[0])
         return cls(tuple(before), tuple(after), criteria, experiment, has_disturbed)
+
+    @property
+    def undone(self) -> tuple[str, ...]:
+        return self.experiment.undone if isinstance(self.experiment, Controlled) else ()
 
     @property
     def size(self) -> int:

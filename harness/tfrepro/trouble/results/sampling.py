@@ -33,10 +33,11 @@ def next_look(old: CaseAttempts, new: CaseAttempts, sample: Sample) -> Request |
     experiment = sample.experiment
     if isinstance(experiment, Controlled):
         # New goes first, so that old's attempts lie on both sides of it in time, as a date would show.
-        if not new.of(Disturbed()):
-            return Request(Disturbed(), 1, Sides.NEW)
-        if counted(new.of(Disturbed())) and not old.of(Disturbed()):
-            return Request(Disturbed(), 1, Sides.OLD)
+        disturbed = Disturbed(experiment.undone)
+        if not new.of(disturbed):
+            return Request(disturbed, 1, Sides.NEW)
+        if counted(new.of(disturbed)) and not old.of(disturbed):
+            return Request(disturbed, 1, Sides.OLD)
     later = [look for look in LOOKS if look > sample.size]
     made = min(len(old.of(experiment)), len(new.of(experiment)))
     lost = [record for record in (*old.of(experiment), *new.of(experiment)) if not record.ok]

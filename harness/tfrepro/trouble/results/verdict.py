@@ -128,6 +128,7 @@ def _described(change: ChangedResult, sample: Sample, layers: tuple[str, ...]) -
         reference=sample.old[0].case.environment.label,
         tolerance=sample.criteria.tolerance,
         controlled=isinstance(sample.experiment, Controlled),
+        undone=sample.undone,
         layers=layers,
     )
 

@@ -1,0 +1,106 @@
+"""Read the settings that Keras's layers, optimizers, losses and metrics really have, defaults included."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import sys
+from typing import Any, Iterator, NamedTuple
+
+from . import frames
+from .hooks import KERAS_ROOTS, LAYERS, OPTIMIZERS, patch
+from .imports import ImportWatcher
+
+LOSSES = ("losses.loss:Loss", "losses:Loss")
+METRICS = ("metrics.metric:Metric",)  # in Keras 2 a metric is a layer
+MOST_OBJECTS = 3000
+LONGEST_LIST = 8
+_WORD = re.compile(r"[A-Za-z_]\w{0,39}")  # any other text may be the user's data
+_LABELS = ("name", "seed")  # each release makes up its own
+
+
+class Setting(NamedTuple):
+    kind: str  # the class
+    argument: str
+    value: str  # as Python would spell it
+    where: str  # `file.py:LINE` of the first that was made
+
+
+class Settings:
+    def __init__(self) -> None:
+        self._made: list[tuple[Any, str]] = []  # each with its line
+        self._optimizers: dict[int, tuple[Any, str]] = {}  # those that have yet to make an update
+        self._found: dict[tuple[str, str, str], Setting] = {}
+
+    def install(self, watcher: ImportWatcher) -> None:
+        patch(watcher, KERAS_ROOTS, (*LAYERS, *LOSSES, *METRICS), {"__init__": self._make}, "settings")
+        hooks = {"__init__": self._make_optimizer, "apply_gradients": self._update, "apply": self._update}
+        patch(watcher, KERAS_ROOTS, OPTIMIZERS, hooks, "settings")
+
+    def read(self) -> list[Setting]:
+        """Call it once the script has ended. Each value of a class's argument is given once."""
+        for thing, where in self._made:
+            self._read(thing, where)
+        return list(self._found.values())
+
+    def _make(self, original: Any, args: Any, kwargs: Any) -> Any:
+        if _is_of_keras(args[0]) and len(self._made) < MOST_OBJECTS:
+            self._made.append((args[0], _own_line()))
+        return original(*args, **kwargs)
+
+    def _make_optimizer(self, original: Any, args: Any, kwargs: Any) -> Any:
+        if _is_of_keras(args[0]) and len(self._optimizers) < MOST_OBJECTS:
+            self._optimizers[id(args[0])] = args[0], _own_line()
+        return original(*args, **kwargs)
+
+    def _update(self, original: Any, args: Any, kwargs: Any) -> Any:
+        """An optimizer is read at its first update, since callbacks go on to change its learning rate."""
+        if id(args[0]) in self._optimizers:
+            with sys.modules["tensorflow"].init_scope():
+                self._read(*self._optimizers.pop(id(args[0])))
+        return original(*args, **kwargs)
+
+    def _read(self, thing: Any, where: str) -> None:
+        with contextlib.suppress(Exception):  # one that failed to be made has no settings
+            for setting in _settings(type(thing).__name__, thing.get_config(), where):
+                self._found.setdefault(setting[:3], setting)
+
+
+def _settings(kind: str, config: dict[str, Any], where: str) -> Iterator[Setting]:
+    for argument, value in config.items():
+        is_switched_off = argument.startswith("ema_") and not config.get("use_ema")
+        if argument in _LABELS or is_switched_off:
+            continue
+        is_an_object = isinstance(value, dict) and isinstance(value.get("config"), dict)
+        if is_an_object and argument == "dtype":
+            value = value["config"].get("name")
+        elif is_an_object:  # such as an initializer
+            yield from _settings(value["class_name"], value["config"], where)
+            value = value["class_name"]
+        spelled = _spelled(value)
+        if spelled:
+            yield Setting(kind, argument, spelled, where)
+
+
+def _spelled(value: Any) -> str:
+    """Return a plain value as Python code, and "" for any other."""
+    if isinstance(value, (list, tuple)):
+        are_sizes = len(value) <= LONGEST_LIST and all(type(item) is int for item in value)
+        return repr(tuple(value)) if are_sizes else ""
+    if isinstance(value, str):
+        return f'"{value}"' if _WORD.fullmatch(value) else ""
+    if value is None or isinstance(value, bool):
+        return repr(value)
+    if isinstance(value, (int, float, sys.modules["numpy"].number)):
+        return format(value, ".6g") if value % 1 else str(int(value))  # a float32 has no more digits
+    return ""
+
+
+def _is_of_keras(thing: Any) -> bool:
+    return type(thing).__module__.partition(".")[0] in frames.KERAS and not hasattr(thing.__class__, "fit")
+
+
+def _own_line() -> str:
+    frame = frames.user_frame()
+    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
