@@ -35,7 +35,7 @@ def require_acceptable(names: Iterable[str]) -> None:
     """Raise UsageError unless each name is that of a known change which can be undone."""
     for name in names:
         if name not in known_changes():
-            raise unknown_choice("known change", name, _undo_sources())
+            raise unknown_choice("change", name, _undo_sources())
         if name not in _undo_sources():
             raise UsageError(
                 f"{name} cannot be undone, so --accept cannot tell it from other changes; use --ignore"

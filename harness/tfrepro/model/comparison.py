@@ -7,6 +7,7 @@ from tfrepro.model.errors import ExitCode
 from tfrepro.model.evidence import Cut, Frame
 from tfrepro.model.explanation import Place
 from tfrepro.model.options.comparing import Criteria
+from tfrepro.model.phrases import listed
 from tfrepro.model.setting import Environment
 from tfrepro.model.trouble import Measure, Ratio, Trouble
 
@@ -74,6 +75,7 @@ class ResultCounts:
     lines: int = 0  # that were printed
     files: int = 0
     none: bool = False  # the workload gave no result at all
+    accepted: tuple[str, ...] = ()  # the known changes that were undone, and without that would show
 
 
 @dataclass(frozen=True)
@@ -139,6 +141,10 @@ class CaseComparison:
     def known_changes(self) -> list[str]:
         """The names of those that account for any of its troubles."""
         return sorted({change.name for trouble in self.troubles for change in trouble.known_changes})
+
+    @property
+    def accepted(self) -> tuple[str, ...]:
+        return self.coverage.results.accepted if self.coverage and self.coverage.results else ()
 
     @property
     def gave_no_result(self) -> bool:
@@ -266,6 +272,8 @@ class Comparison:
             clauses.append(f"nothing after {line} was checked")
         if silent:
             clauses.append(f"{'it' if is_alone else len(silent)} gave no result to compare")
+        if accepted := sorted({name for case in self.cases for name in case.accepted}):
+            clauses.append(f"{listed(accepted)} accepted")
         return clauses
 
 

@@ -17,7 +17,8 @@ METRICS = ("metrics.metric:Metric",)  # in Keras 2 a metric is a layer
 MOST_OBJECTS = 3000
 LONGEST_LIST = 8
 _WORD = re.compile(r"[A-Za-z_]\w{0,39}")  # any other text may be the user's data
-_LABELS = ("name", "seed")  # each release makes up its own
+# Each release has its own names, seeds and meaning of `dtype`. A result's own type is compared.
+_LEFT_OUT = ("name", "seed", "dtype")
 
 
 class Setting(NamedTuple):
@@ -70,12 +71,9 @@ class Settings:
 def _settings(kind: str, config: dict[str, Any], where: str) -> Iterator[Setting]:
     for argument, value in config.items():
         is_switched_off = argument.startswith("ema_") and not config.get("use_ema")
-        if argument in _LABELS or is_switched_off:
+        if argument in _LEFT_OUT or is_switched_off:
             continue
-        is_an_object = isinstance(value, dict) and isinstance(value.get("config"), dict)
-        if is_an_object and argument == "dtype":
-            value = value["config"].get("name")
-        elif is_an_object:  # such as an initializer
+        if isinstance(value, dict) and isinstance(value.get("config"), dict):  # such as an initializer
             yield from _settings(value["class_name"], value["config"], where)
             value = value["class_name"]
         spelled = _spelled(value)

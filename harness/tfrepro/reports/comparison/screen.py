@@ -19,7 +19,7 @@ LEAST_ROOM = 16  # that the causes get, however much else there is to say
 MOST_REMARKS = 4  # of each sort
 MOST_NAMES = 3
 MOST_REASONS = 8
-LONGEST_SENTENCE = 400
+LONGEST_SENTENCE = 600
 LONGEST_NAME = 2000
 _STYLES = {ExitCode.OK: "green", ExitCode.FAILURE: "red"}
 
@@ -54,7 +54,7 @@ class _Screen:
         lines = []
         if self._comparison.with_keras_2:
             lines += self._wrapped(wording.KERAS_2)
-            lines += [_whole(f"  {self._comparison.with_keras_2}"), Text()]
+            lines += [Text(f"  {self._comparison.with_keras_2}"), Text()]
         lines += self._first_few(summary.cuts(), "cut case", "yellow")
         for sentence in summary.basis():
             lines += self._wrapped(sentence)

@@ -1,11 +1,12 @@
 """`--accept`: compare with some known changes undone, and say what that hides."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tfrepro.model import Controlled, listed
+from tfrepro.model import ChangedResult, Controlled, listed
 from tfrepro.trouble.attempts import CaseAttempts, first_failed
 from tfrepro.trouble.protocol import Request
-from tfrepro.trouble.results import coverage, known, sampling
+from tfrepro.trouble.results import coverage, known, reasons, sampling
 from tfrepro.trouble.results.sample import Sample
 from tfrepro.trouble.results.verdict import Verdict, judge
 
@@ -14,7 +15,7 @@ from tfrepro.trouble.results.verdict import Verdict, judge
 class Accepted:
     verdict: Verdict  # that the case is judged by
     needs: Request | None = None
-    hidden: list[str] = field(default_factory=list)  # a phrase, if anything is hidden
+    names: tuple[str, ...] = ()  # of the changes, if accepting them hides anything
     notes: list[str] = field(default_factory=list)
 
 
@@ -39,20 +40,31 @@ def accept(old: CaseAttempts, new: CaseAttempts, as_written: Verdict, untouched:
         )
 
     verdict = judge(sample)
-    in_play = known.in_play(sample)
-    accepted = Accepted(verdict, notes=[_needless(name) for name in names if name not in in_play])
+    in_play = tuple(sorted(known.in_play(sample)))
+    notes = [_needless(name) for name in names if name not in in_play]
     equal = known.equal_keys(verdict)
     hidden = [change for change in (*as_written.changed, *as_written.open) if change.key in equal]
-    if hidden and in_play:
-        phrase = f"--accept {listed(sorted(in_play))} hides what differs in {coverage.named(hidden)}"
-        # Weights that are handed over keep a change small. This is what it comes to.
-        shown = [change for change in coverage.consequences(untouched) if change.key in equal]
-        if shown:
-            phrase += f" (where each side trains by itself, {shown[0]})"
-        else:
-            phrase += f" (such as {min(hidden, key=lambda change: change.of_weights)})"
-        accepted.hidden.append(phrase)
-    return accepted
+    if not (hidden and in_play):
+        return Accepted(verdict, notes=notes)
+    notes.insert(0, _hides(in_play, hidden))
+    # Handing over the weights keeps a change small. The ordinary attempts show what it comes to.
+    shown = [change for change in coverage.consequences(untouched) if change.key in equal]
+    if shown and not verdict.changed and any(change.of_weights for change in hidden):
+        notes.insert(1, f"where each side trains by itself, that comes to {_briefly(shown[0])}")
+    return Accepted(verdict, names=in_play, notes=notes)
+
+
+def _hides(names: Sequence[str], hidden: Sequence[ChangedResult]) -> str:
+    distinct = reasons.without_echoes(hidden)
+    lead = f"accepting {listed(names)} hides a difference in"
+    if len(distinct) == 1:
+        return f"{lead} {_briefly(distinct[0])}"
+    seen_by_the_script = [change for change in distinct if not change.is_read_by_control]
+    return f"{lead} {len(distinct):,} results, such as {_briefly((seen_by_the_script or distinct)[0])}"
+
+
+def _briefly(change: ChangedResult) -> str:
+    return f"{change.origin}: {change.brief_amounts}"
 
 
 def _needless(name: str) -> str:

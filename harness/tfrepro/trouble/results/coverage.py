@@ -63,7 +63,7 @@ def unseen(verdict: Verdict) -> list[str]:
             by_reason.setdefault((ruling.why, detail), []).append(ruling)
     phrases = []
     for (why, detail), rulings in by_reason.items():
-        phrase = why.format(named([ruling.subject for ruling in rulings]))
+        phrase = why.format(_named([ruling.subject for ruling in rulings]))
         if detail and len(rulings) > 1:
             detail = re.sub(r"^it ", "each ", detail)
         phrases.append(f"{phrase}, since {detail}" if detail else phrase)
@@ -122,7 +122,7 @@ def _unrecorded(verdict: Verdict) -> list[str]:
     return list(dict.fromkeys(phrases))
 
 
-def named(heads: Sequence[ChangedResult]) -> str:
+def _named(heads: Sequence[ChangedResult]) -> str:
     names = list(dict.fromkeys(map(_name, heads)))
     if len(names) > MOST_NAMED:
         names[MOST_NAMED:] = [f"{len(names) - MOST_NAMED:,} more"]

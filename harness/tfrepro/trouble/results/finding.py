@@ -41,13 +41,13 @@ def find(old: CaseAttempts, new: CaseAttempts, rule: Rule) -> Found:
 
     has_results = coverage.has_results(verdict)
     found = Found(
-        unseen=[*accepted.hidden, *coverage.unseen(verdict)],
+        unseen=coverage.unseen(verdict),
         notes=[*accepted.notes, *coverage.notes(verdict)],
         advice=_advice(rule),
         compared=[SUBJECT] if has_results else [],
         values=sum(ruling.values for ruling in verdict.rulings),
         varying=sum(ruling.varying for ruling in verdict.rulings if ruling.values),
-        results=replace(coverage.counts(verdict), none=not has_results),
+        results=replace(coverage.counts(verdict), none=not has_results, accepted=accepted.names),
     )
     if spoiled:
         found.notes.append(

@@ -13,7 +13,7 @@ MOST_NAMED = 8
 
 def of_changes(changes: Sequence[ChangedResult], untouched: Sequence[ChangedResult]) -> list[Observation]:
     """`untouched` are the printed and returned values that differ in the ordinary attempts."""
-    distinct = _without_echoes(changes)
+    distinct = without_echoes(changes)
     unexplained = [change for change in distinct if not change.known]
     reasons = []
     for setting in unexplained[0].settings if unexplained else ():
@@ -26,6 +26,8 @@ def of_changes(changes: Sequence[ChangedResult], untouched: Sequence[ChangedResu
         if causes:
             details[0] = f"no known change accounts for the rest: {details[0]}"
         reasons += details
+    else:
+        reasons.append("no other change was found; apply each remedy, or accept the change with --accept")
     if untouched:
         reasons.append(f"where each side trains by itself, {untouched[0]}")
     observations = [Observation(Change.RESULTS_CHANGED, reason, SUBJECT) for reason in reasons]
@@ -48,10 +50,12 @@ def of_doubts(changes: Sequence[ChangedResult], doubt: str) -> list[Observation]
 
 def _known(cause: KnownChange, changes: Sequence[ChangedResult]) -> str:
     """Word a known change, the first of the results that it accounts for, and its remedy."""
-    first, *others = _without_echoes(changes)
-    more = f", and {len(others):,} more" if others else ""
+    first, *others = without_echoes(changes)
+    more = f" ({first.brief_amounts})"
+    if others:
+        more += f", and {len(others):,} more"
     remedy = f"Remedy: {cause.remedy}" if cause.remedy else "It has no remedy in Keras 3."
-    return f"known change {cause.name}: {cause.summary}. It changes {first}{more}. {remedy}"
+    return f"known change {cause.name}: {cause.summary}. {remedy} It changes {first.origin}{more}."
 
 
 def _details(changes: Sequence[ChangedResult]) -> list[str]:
@@ -72,7 +76,7 @@ def _details(changes: Sequence[ChangedResult]) -> list[str]:
     return lines
 
 
-def _without_echoes(changes: Sequence[ChangedResult]) -> list[ChangedResult]:
+def without_echoes(changes: Sequence[ChangedResult]) -> list[ChangedResult]:
     """Keep only the first update of each weight that differs, and one count of the steps."""
     kept: dict[object, ChangedResult] = {}
     for change in changes:
