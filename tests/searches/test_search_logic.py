@@ -8,6 +8,7 @@ from search_fakes import CRASH, ERROR, OOM, UNBUILT, FakeSampler, job, ok, recor
 
 from tfrepro.investigations import bisect, shrink, switches
 from tfrepro.investigations.following import follow
+from tfrepro.investigations.signs import Signs
 from tfrepro.investigations.workarounds import workarounds
 from tfrepro.model import (
     Backend,
@@ -186,8 +187,12 @@ def test_there_may_be_no_boundary():
     assert bounded(lambda _: ok(), 1).headline == "undecided: nothing is wrong with batch up to 4096"
 
 
+def worth_trying(start, result=CRASH):
+    return switches.choose(Signs(record(start.case, result))).worth_trying
+
+
 def names(start, result=CRASH):
-    return {switch.name for switch in switches.applicable(record(start.case, result))}
+    return {switch.name for switch in worth_trying(start, result)}
 
 
 def test_switches_apply_only_to_their_device_and_version():
@@ -205,7 +210,7 @@ def test_switches_apply_only_to_their_device_and_version():
 
 def test_a_flag_joins_those_already_set():
     start = job(backend=Backend.CUDA, variables={"XLA_FLAGS": "--mine"})
-    [switch] = [s for s in switches.applicable(record(start.case, CRASH)) if s.name == "xla_autotune_off"]
+    [switch] = [s for s in worth_trying(start) if s.name == "xla_autotune_off"]
     assert switch.variables == {"XLA_FLAGS": "--mine --xla_gpu_autotune_level=0"}
 
 
@@ -234,7 +239,7 @@ def test_the_switches_that_were_left_out_are_counted():
 
 
 def test_a_kernel_of_onednn_points_to_its_switch():
-    healthy = search_fakes.record(search_fakes.job().case, ok())
+    healthy = Signs(record(job().case, ok()))
 
     def likely(kernel):
         return list(switches.likely(healthy, Explanation(Topic.TIME, (Suspect(Culprit.OP, kernel=kernel),))))

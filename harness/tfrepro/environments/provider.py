@@ -9,15 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from tfrepro.environments import cache, interpreter, requirements, resolver, upgrade, urls, uv
+from tfrepro.environments import cache, interpreter, legacy_keras, requirements, resolver, upgrade, urls, uv
 from tfrepro.environments.resolver import Resolution, Resolver, ResolverInput
 from tfrepro.environments.spec import Form, Needs, Spec, today
 from tfrepro.environments.uv import BuildError
 from tfrepro.environments.vendors import ROCM_WHEELS
 from tfrepro.model import TENSORFLOW_DISTRIBUTIONS, Backend, Environment, UsageError, digest
-
-# uv's variables that can change a resolution have one of these words in their name.
-_UV_SETTINGS = ("INDEX", "LINKS", "CONSTRAINT", "OVERRIDE", "EXCLUDE", "CONFIG", "RESOLUTION", "PRERELEASE")
 
 _lock = threading.RLock()
 _announced_default = threading.Event()
@@ -33,6 +30,8 @@ def provide(spec: Spec, needs: Needs, notify: Callable[[str], None] = silent) ->
     Each call looks at the interpreter, the cache and local packages again, since they can change while a
     process lives. Raises UsageError for bad input, and BuildError if the environment cannot be built.
     """
+    if needs.tf_keras:
+        return _with_tf_keras(spec, replace(needs, tf_keras=False), notify)
     if spec.form is Form.INTERPRETER:
         return _supplied(spec, needs)
     if spec.form is Form.REPORTED and needs.reported is None:
@@ -52,6 +51,18 @@ def provide(spec: Spec, needs: Needs, notify: Callable[[str], None] = silent) ->
         except OSError as error:
             message = f"cannot use the cache {cache.cache_root()} (TFREPRO_CACHE moves it): {error}"
         raise BuildError(message)
+
+
+def _with_tf_keras(spec: Spec, needs: Needs, notify: Callable[[str], None]) -> Environment:
+    """Return an environment with the same packages as `spec` has, and the tf-keras for its TensorFlow."""
+    plain = provide(spec, needs, notify)
+    if spec.form is Form.INTERPRETER:
+        legacy_keras.require_in_supplied(plain)
+        return plain
+    if legacy_keras.fits(plain):
+        return plain
+    pin = legacy_keras.matching_pin(plain, spec, needs)
+    return provide(replace(spec, unresolved=(*spec.unresolved, pin)), needs, notify)
 
 
 def _supplied(spec: Spec, needs: Needs) -> Environment:
@@ -98,7 +109,7 @@ class _Builder:
 
     def _build(self, recipes: Sequence[cache.Recipe]) -> Path:
         """Return the interpreter of the first recipe that is cached, or else of the first with a Python."""
-        recipes = [replace(recipe, pins=(*recipe.pins, *self._spec.unresolved)) for recipe in recipes]
+        recipes = [_with_lines(recipe, self._spec.unresolved) for recipe in recipes]
         for recipe in recipes:
             if python := cache.acquire(recipe):
                 return python
@@ -110,8 +121,7 @@ class _Builder:
     def _resolve(self, solver: Resolver, at_release: bool) -> Resolution:
         """Return a stored or new resolution. That of a past day is kept for good, and any other for today."""
         wanted, day = solver.wanted, solver.day
-        uv_variables = (name for name in os.environ if name.startswith("UV_"))
-        settings = {name: os.environ[name] for name in uv_variables if any(w in name for w in _UV_SETTINGS)}
+        settings = uv.resolution_settings()
         valid = "" if day and day < today() else str(today())
         key = digest(asdict(wanted), wanted.local_files, str(day), solver.strict, at_release, settings, valid)
         record = cache.cache_root() / "resolutions" / f"{key}.json"
@@ -162,6 +172,17 @@ class _Builder:
             check = _ImportCheck(today(), failure and urls.redact(failure))
             cache.save(record, check)
         return check.failure
+
+
+def _with_lines(recipe: cache.Recipe, lines: Sequence[str]) -> cache.Recipe:
+    """Return a recipe with further lines, which take the place of its pins of the same packages."""
+    names = {wanted.name for wanted in requirements.named(lines)}
+    kept = []
+    for pin in recipe.pins:
+        wanted = requirements.requirement(pin)
+        if wanted is None or wanted.name not in names:
+            kept.append(pin)
+    return replace(recipe, pins=(*kept, *lines))
 
 
 def _alternatives(solver: Resolver, first: Resolution) -> Iterator[tuple[Resolution, str]]:

@@ -384,8 +384,8 @@ class Resolver:
         options = []
         if self.day:
             pinned = {pin.name for pin in named(wanted.firm) if exact_version(pin) and not self.strict}
-            options += ["--exclude-newer", _end_of(self.day)]
-            options += [f"--exclude-newer-package={name}={_end_of(today())}" for name in pinned | held]
+            options += ["--exclude-newer", end_of(self.day)]
+            options += [f"--exclude-newer-package={name}={end_of(today())}" for name in pinned | held]
         if not any(option.startswith("--no-binary") for option in wanted.options):
             options += [f"--only-binary={name}" for name in _WHEELS_ONLY]
         text = uv.compile_lines(
@@ -428,5 +428,5 @@ class Resolver:
         return None
 
 
-def _end_of(day: datetime.date) -> str:
+def end_of(day: datetime.date) -> str:
     return f"{day}T23:59:59.999Z"

@@ -61,6 +61,7 @@ class Needs:
     as_of: datetime.date | None = None
     at_release: bool = False  # resolve as of the pinned release's own date
     hold: dict[str, str] = field(default_factory=dict, hash=False)  # versions to keep where possible
+    tf_keras: bool = False  # add the tf-keras that goes with its TensorFlow, and change nothing else
 
 
 def ambient() -> Spec:

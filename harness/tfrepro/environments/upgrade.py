@@ -31,7 +31,7 @@ def plan(spec: Spec, needs: Needs, old: Environment) -> tuple[Spec, Needs]:
     )
     built = replace(spec, form=Form.REQUIREMENTS, lines=(*options, *map(str, wanted), *others))
     return (
-        replace(built, minors=(minor,), unresolved=projects),
+        replace(built, minors=(minor,), unresolved=(*projects, *spec.unresolved)),
         Needs(backend=needs.backend, architecture=needs.architecture, as_of=needs.as_of, hold=hold),
     )
 

@@ -14,6 +14,8 @@ from tfrepro.model import CannotRunError
 
 # These would send an installation elsewhere, or make it less than what was resolved.
 _UNSET = ("VIRTUAL_ENV", "UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_REQUIRE_HASHES", "UV_VENV_SEED")
+# uv's variables that can change a resolution have one of these words in their name.
+_SETTINGS = ("INDEX", "LINKS", "CONSTRAINT", "OVERRIDE", "EXCLUDE", "CONFIG", "RESOLUTION", "PRERELEASE")
 
 
 class BuildError(CannotRunError):
@@ -96,6 +98,15 @@ def compile_lines(
                 raise
             run(*command, lines=lines)
         return (folder / output).read_text(encoding="utf-8")
+
+
+def resolution_settings() -> dict[str, str]:
+    """Return the variables that may change what uv resolves."""
+    settings = {}
+    for name, value in os.environ.items():
+        if name.startswith("UV_") and any(word in name for word in _SETTINGS):
+            settings[name] = value
+    return settings
 
 
 def sources(options: Sequence[str]) -> dict[str, list[str]]:

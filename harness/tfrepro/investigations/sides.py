@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tfrepro import catalog, devices, environments
 from tfrepro.investigations import switches
-from tfrepro.model import Case, SideOptions, UsageError, is_withheld, redact_urls
+from tfrepro.model import LEGACY_KERAS, Case, SideOptions, UsageError, is_withheld, redact_urls
 from tfrepro.runner import OpenRun, Side, target_of
 
 LONGEST_VALUE = 24  # that a side's label shows
@@ -33,12 +33,15 @@ def labelled(spec: environments.Spec, options: SideOptions) -> environments.Spec
     if options.device:
         words.append(options.device)
     words += options.switch
-    for name, value in _variables(options).items():
-        if is_withheld(name, value) or len(value) > LONGEST_VALUE:
-            words.append(name)
-        else:
-            words.append(f"{name}={redact_urls(value)}")
+    words += [variable_label(name, value) for name, value in _variables(options).items()]
     return replace(spec, label=" ".join(words))
+
+
+def variable_label(name: str, value: str) -> str:
+    """Return NAME=VALUE, or only the name if the value is a secret or long."""
+    if is_withheld(name, value) or len(value) > LONGEST_VALUE:
+        return name
+    return f"{name}={redact_urls(value)}"
 
 
 def resolve(run: OpenRun, entry: catalog.Entry, base: Side, options: SideOptions) -> Side:
@@ -46,12 +49,11 @@ def resolve(run: OpenRun, entry: catalog.Entry, base: Side, options: SideOptions
     side = replace(base, variables=base.variables | _variables(options))
     if options.device:
         side = replace(side, target=target_of(options.device))
-    if not options.switch:
-        return side
-    job = run.job(entry, side)
-    if job.obstacle:
-        return side
-    for name in options.switch:
+    # The form of another switch may depend on the package that legacy_keras installs.
+    for name in sorted(options.switch, key=lambda name: name != LEGACY_KERAS):
+        job = run.job(entry, side)
+        if job.obstacle:
+            break
         side = _with_switch(side, name, entry, job.case)
     return side
 
@@ -65,8 +67,7 @@ def _with_switch(side: Side, name: str, entry: catalog.Entry, case: Case) -> Sid
         where = f"TensorFlow {release} on {side.target.label}" if release else side.spec.label
         raise UsageError(f"the switch {name} does nothing to {entry.workload.label} in {where}")
     devices.check_overrides(switch.variables, capped=bool(entry.workload.memory_bytes))
-    built_in = (*side.built_in, replace(switch, variables={}))
-    return replace(side, variables=side.variables | switch.variables, built_in=built_in)
+    return replace(side, variables=side.variables | switch.variables, built_in=(*side.built_in, switch))
 
 
 def _variables(options: SideOptions, flag: str = "--setenv") -> dict[str, str]:

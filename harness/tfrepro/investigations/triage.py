@@ -10,10 +10,11 @@ from tfrepro import environments
 from tfrepro.catalog import source_of
 from tfrepro.investigations import bisect, shrink, switches
 from tfrepro.investigations.explaining import explain
+from tfrepro.investigations.good_side import good_side
 from tfrepro.investigations.reduction import Reducer
 from tfrepro.investigations.search import Investigation
 from tfrepro.investigations.tracker import Tracker
-from tfrepro.investigations.workarounds import require_in_fresh_process, workarounds
+from tfrepro.investigations.workarounds import require_in_fresh_process, signs_of, workarounds
 from tfrepro.model import (
     TENSORFLOW_DISTRIBUTIONS,
     Bisection,
@@ -69,7 +70,7 @@ def _take_steps(steps: "_Steps") -> dict[str, Search]:
     done["explain"] = steps.take("Looking for where it comes from", 1 / 3, steps.explain)
     # A likely switch is confirmed on the original anyway, so it need not wait for a long reduction.
     early = None
-    if steps.likely_switches:
+    if steps.likely_switches or steps.old_side_has_switch:
         early = steps.take("Trying the likely switches", 1 / 2, steps.likely_workarounds)
     done["shrink"] = steps.take("Shrinking it", 1 / 2, steps.shrink)
     if early and isinstance(early.conclusion, Workarounds) and early.conclusion.found:
@@ -100,6 +101,8 @@ class _Steps:
         self.reporting_s = 0.0  # that verifying the report should take
         self.small: Investigation | None = None
         self.likely_switches: set[str] = set()  # a repro's own, and those that the evidence points to
+        self.old_side_has_switch = False  # and differs in nothing else, so that no search is needed
+        self._begun: set[str] = set()  # the switches that have been screened on the original
 
     def find(self, investigation: Investigation) -> Triage:
         """Find the trouble. A failure that the old side has too is followed all the same."""
@@ -122,10 +125,12 @@ class _Steps:
         investigation.known = tracker.trouble
         self.witness = tracker.witness
         self.reporting_s = tracker.confirming_s
-        self.likely_switches.update(switches.likely(tracker.witness, None))
+        self.likely_switches.update(switches.likely(signs_of(investigation, tracker.witness)))
         report = investigation.entry.script.report
         if report:
             self.likely_switches.update(switch.name for switch in report.workarounds)
+        good = good_side(investigation)
+        self.old_side_has_switch = good is not None and good.only_adds_a_switch
         return Triage(investigation.keys(), old_has_it)
 
     def take(self, doing: str, share: float, step: Step) -> Search:
@@ -171,7 +176,7 @@ class _Steps:
     def explain(self, investigation: Investigation, _: Budget) -> Explanation:
         assert self.witness
         explanation = explain(investigation)
-        self.likely_switches.update(switches.likely(self.witness, explanation))
+        self.likely_switches.update(switches.likely(signs_of(investigation, self.witness), explanation))
         return explanation
 
     def shrink(self, investigation: Investigation, budget: Budget) -> Reduced | Smallest:
@@ -201,10 +206,12 @@ class _Steps:
         return smallest
 
     def likely_workarounds(self, investigation: Investigation, _: Budget) -> Workarounds:
-        return workarounds(investigation, only=self.likely_switches)
+        found = workarounds(investigation, only=() if self.old_side_has_switch else self.likely_switches)
+        self._begun.update(investigation.trials)
+        return found
 
     def workarounds(self, investigation: Investigation, _: Budget) -> Workarounds:
-        return workarounds(investigation, self.small.derived() if self.small else None)
+        return workarounds(investigation, self.small.derived() if self.small else None, begun=self._begun)
 
     def bisect(self, investigation: Investigation, _: Budget) -> Bisection:
         good = _old_release(investigation) or self._clear_on

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from tfrepro.model.secrets import *  # noqa: F403
     from tfrepro.model.series import *  # noqa: F403
     from tfrepro.model.setting import *  # noqa: F403
+    from tfrepro.model.switch import *  # noqa: F403
     from tfrepro.model.trial import *  # noqa: F403
     from tfrepro.model.trouble import *  # noqa: F403
     from tfrepro.model.words import *  # noqa: F403
@@ -42,6 +43,7 @@ else:
         "secrets",
         "redaction",
         "changes",
+        "switch",
         "workload",
         "setting",
         "experiment",

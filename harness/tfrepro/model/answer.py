@@ -7,9 +7,10 @@ import msgspec
 from tfrepro.model.comparison import PackageChange
 from tfrepro.model.explanation import Explanation
 from tfrepro.model.setting import Case
+from tfrepro.model.switch import LeftOut, Raiser, Switch, Unmet
 from tfrepro.model.trial import Status, Trial
 from tfrepro.model.trouble import ChangedResult, Measure, Ratio, Signature, Trouble
-from tfrepro.model.workload import Switch, Value
+from tfrepro.model.workload import Value
 
 BUDGET_S = 900.0  # of `shrink` and `explain`
 CHECK_BUDGET_S = 900.0  # for each workload
@@ -95,6 +96,24 @@ class Workaround:
     against_old: Ratio | None = None
     remaining: tuple[Signature, ...] = ()  # defects that it leaves
     still_changed: tuple[ChangedResult, ...] = ()  # results that still differ from the old side's
+    install: tuple[str, ...] = ()  # the pins that it added, without their dependencies
+
+
+@dataclass(frozen=True)
+class GoodSide:
+    """The user's own old side, which is free of the trouble, by what sets it apart from the searched one."""
+
+    label: str
+    releases: dict[str, str] = field(default_factory=dict)  # its TensorFlow and Keras, where they differ
+    other_packages: bool = False  # its Python or some other package differs
+    device: str = ""  # empty if both have the same
+    switch: Switch | None = None  # all the switches and variables that only it has, as one
+    without: tuple[str, ...] = ()  # the names of the switches and variables that only the searched side has
+
+    @property
+    def only_adds_a_switch(self) -> bool:
+        differs_otherwise = self.releases or self.other_packages or self.device or self.without
+        return self.switch is not None and not differs_otherwise
 
 
 class Workarounds(msgspec.Struct, frozen=True, tag_field="kind", tag="workarounds"):
@@ -104,13 +123,29 @@ class Workarounds(msgspec.Struct, frozen=True, tag_field="kind", tag="workaround
     tried: int
     unknown: int = 0
     not_tried: tuple[str, ...] = ()  # those that would undo the memory cap or the choice of device
-    left: int = 0  # that a triage had no need to try
+    left: int = 0  # that a triage had no need to try, or that the budget did not reach
+    unconfirmed: tuple[Workaround, ...] = ()  # they passed screening, and the budget then ran out
+    left_out: tuple[LeftOut, ...] = ()  # those that the evidence speaks against, or that cannot be had
+    raiser: Raiser | None = None  # of the exception, if the trouble is one and the evidence tells
+    good_side: GoodSide | None = None
+    out_of_time: bool = False
+
+    @property
+    def unavailable(self) -> list[LeftOut]:
+        """The switches that might have helped, if their packages could have been had."""
+        return [switch for switch in self.left_out if switch.why is Unmet.NOT_INSTALLED]
+
+    @property
+    def none_applies(self) -> bool:
+        """Whether the evidence rules out every switch."""
+        any_applies = self.found or self.tried or self.left or self.not_tried or self.unavailable
+        return self.raiser is not None and not any_applies
 
     @property
     def decided(self) -> bool:
-        if self.found:
+        if self.found or self.none_applies:
             return True
-        return self.tried > 0 and self.unknown == 0
+        return self.tried > 0 and self.unknown == 0 and not self.out_of_time
 
 
 class Newest(msgspec.Struct, frozen=True, tag_field="kind", tag="newest"):

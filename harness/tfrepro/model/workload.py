@@ -10,6 +10,7 @@ from typing import Self
 
 from tfrepro.model.redaction import argument_fingerprints, is_withheld, redact_arguments, without_secrets
 from tfrepro.model.secrets import REDACTED, fingerprint, redact_logins
+from tfrepro.model.switch import Switch
 from tfrepro.model.words import Backend, Kind, Outcome, Phase, Size, SourceKind
 
 Value = bool | int | float | str
@@ -59,18 +60,6 @@ class Variant:
     params: dict[str, Value] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
     devices: tuple[Backend, ...] = ()  # where it makes sense to run; empty for anywhere
-
-
-@dataclass(frozen=True)
-class Switch:
-    """One change to a workload that may avoid a failure."""
-
-    name: str
-    about: str = ""
-    params: dict[str, Value] = field(default_factory=dict)
-    variables: dict[str, str] = field(default_factory=dict)
-    setup: tuple[str, ...] = ()
-    devices: tuple[Backend, ...] = ()  # empty for anywhere
 
 
 @dataclass(frozen=True)
@@ -150,6 +139,8 @@ class WorkloadSettings:
     args: tuple[str, ...] = ()
     variables: dict[str, str] = field(default_factory=dict)
     setup: tuple[str, ...] = ()  # statements that run, with `tf` bound, as soon as TensorFlow is imported
+    switches: tuple[str, ...] = ()  # the names of those that the settings above come from, for labels only
+    tf_keras: bool = False  # its own imports of `keras` give `tf_keras`
     memory_bytes: int | None = None  # the cap
     needs_bytes: int | None = None  # of a GPU's memory, as its header declares
     reduced: dict[str, Value] = field(default_factory=dict)  # the parameters that were lowered to fit the GPU
@@ -267,6 +258,8 @@ class Workload(WorkloadExperiment, WorkloadExpectation, WorkloadSecrets, Workloa
         """Equal for equal workloads, wherever the file lies. Plans store it, so its recipe cannot change."""
         settings = (self.public_params, self.public_args, self.public_variables, self.memory_bytes)
         digests = [self.modules, *self.fingerprints, self.code, self.data]
+        if self.tf_keras:
+            digests.append("tf_keras")
         present = [each for each in digests if each]
         return digest(self.label, self.sha256, *settings, *self.setup, *present)
 

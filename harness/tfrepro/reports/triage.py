@@ -1,6 +1,6 @@
 """The one screen that ends a triage: what, where, since when, what to do now, and the file to post."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,21 +13,16 @@ from tfrepro.model import (
     Answer,
     Bisection,
     Explanation,
-    Newest,
     Record,
     Reduced,
-    Shift,
     Smallest,
-    Status,
-    Switch,
     Triage,
     Value,
     Workarounds,
     assignments,
-    times,
 )
 from tfrepro.reports import explanation, text, troubles
-from tfrepro.reports.answer import conclusions, workarounds
+from tfrepro.reports.answer import advice, conclusions
 from tfrepro.reports.answer.words import Words, undecided
 
 MOST_PACKAGES = 4  # that are named as having changed too
@@ -48,7 +43,7 @@ def word(found: Answer, steps: Sequence[Answer], conclusion: Triage, attempt: Re
         "Since": _since(by_command["bisect"], conclusion),
         "Newest": _newest(by_command["newest"]),
         "Smallest": _smallest(by_command["shrink"], folder),
-        "Do now": "\n".join(_advice(by_command)),
+        "Do now": "\n".join(advice.do_now(by_command)),
         "Post": f"{issue}, with {bundle}.zip" if conclusion.bundle else "nothing",
     }
     words = (
@@ -124,68 +119,6 @@ def _smallest(step: Answer, folder: Path) -> str:
     return f"not shrunk: {step.doubt}"
 
 
-def _advice(steps: Mapping[str, Answer]) -> list[str]:
-    """Return what to do now: look at one's own code, upgrade, set a switch, or go back."""
-    lines = []
-    explained = steps["explain"].conclusion
-    if isinstance(explained, Explanation):
-        lines += explanation.advice(explained)
-
-    newest = steps["newest"].conclusion
-    upgrade_helps = False
-    if isinstance(newest, Newest) and newest.status is Status.CLEAR:
-        lines.append(f"Move to TensorFlow {newest.version}.")
-        upgrade_helps = True
-
-    switches = steps["workarounds"].conclusion
-    if isinstance(switches, Workarounds) and switches.found:
-        lines += _how_to_apply(switches.found[0].switch)
-        lines.append(_effect(switches))
-    elif not upgrade_helps:
-        lines.append(_no_workaround(steps["workarounds"]))
-
-    bisection = steps["bisect"].conclusion
-    if isinstance(bisection, Bisection) and not bisection.fixing:
-        going_back = f"Going back to {bisection.package} {bisection.last} avoids it."
-        if bisection.also_changed:
-            going_back += " Its other packages may matter."
-        lines.append(going_back)
-    return lines
-
-
-def _how_to_apply(switch: Switch) -> list[str]:
-    lines = workarounds.exports(switch)
-    if switch.about:
-        lines.append(f"{switch.about[0].upper()}{switch.about[1:]}.")
-    elif switch.params:
-        lines.append(" ".join(workarounds.param_flags(switch)))
-    else:
-        lines += switch.setup
-    return lines
-
-
-def _effect(switches: Workarounds) -> str:
-    """Return the best switch's name, how far it helps, and the names of the others."""
-    best, *others = switches.found
-    ratio = best.against_old
-    if ratio and ratio.shift is Shift.SLOWER:
-        left = f"{ratio.measure.words} is still {times(ratio.estimate)}x that of the old side"
-        effect = f"That is {best.switch.name}. It helps in the original, but {left}."
-    else:
-        effect = f"That is {best.switch.name}, which clears it in the original."
-    if best.still_changed:
-        effect += f" This result still differs: {best.still_changed[0]}."
-    if others:
-        effect += f" Other switches that help: {', '.join(other.switch.name for other in others)}."
-    return effect
-
-
-def _no_workaround(step: Answer) -> str:
-    if isinstance(step.conclusion, Workarounds) and step.decided:
-        return f"No workaround: {workarounds.none_clears_it(step.conclusion)}."
-    return f"The workarounds are undecided: {step.doubt}."
-
-
 def _caveats(steps: Sequence[Answer], conclusion: Triage) -> list[str]:
     lines = []
     cut_short = [step.command for step in steps if _ran_out_of_time(step)]
@@ -199,7 +132,7 @@ def _caveats(steps: Sequence[Answer], conclusion: Triage) -> list[str]:
 
 
 def _ran_out_of_time(step: Answer) -> bool:
-    if isinstance(step.conclusion, Smallest | Reduced):  # they keep the smallest so far
+    if isinstance(step.conclusion, Smallest | Reduced | Workarounds):  # they keep what they had found
         return step.conclusion.out_of_time
     return step.out_of_time
 

@@ -45,6 +45,10 @@ class Side:
     hold: dict[str, str] | None = None  # resolve as of the pinned release's day, and keep these versions
     built_in: tuple[Switch, ...] = ()  # switches that its label names, rather than a trial's tag
 
+    @property
+    def needs_tf_keras(self) -> bool:
+        return any(switch.tf_keras for switch in (*self.built_in, *self.switches))
+
     def apply(self, entry: catalog.Entry) -> Workload:
         """Return the workload as it runs on this side."""
         every = (*self.built_in, *self.switches)
@@ -54,6 +58,8 @@ class Side:
             entry.changed(params, variables),
             tag=" ".join(switch.name for switch in self.switches),
             setup=tuple(statement for switch in every for statement in switch.setup),
+            switches=tuple(switch.name for switch in every),
+            tf_keras=self.needs_tf_keras,
         )
 
 
@@ -144,6 +150,7 @@ class Selection:
             as_of=self.as_of,
             at_release=side.hold is not None,
             hold=side.hold or {},
+            tf_keras=side.needs_tf_keras,
         )
 
     def options_of(self, entry: catalog.Entry) -> RunOptions:

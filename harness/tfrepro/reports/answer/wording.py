@@ -96,11 +96,15 @@ def _with_trials(answer: Answer, search: Search) -> Answer:
     if answer.command == "bisect":
         names.sort(key=Version)
     words = _STATUSES.get(answer.command, {})
+    unconfirmed = []
+    if isinstance(search.conclusion, Workarounds):
+        unconfirmed = [workaround.switch.name for workaround in search.conclusion.unconfirmed]
     rows = []
     statuses = []
     for name in names:
         trial = search.trials[name]
-        rows.append((name, words.get(trial.status, trial.status.value), str(trial)))
+        status = "unconfirmed" if name in unconfirmed else words.get(trial.status, trial.status.value)
+        rows.append((name, status, str(trial)))
         statuses.append(trial.status)
     header = (_TRIED.get(answer.command, "tried"), "status", "evidence")
     return replace(answer, header=header, rows=tuple(rows), statuses=tuple(statuses))
