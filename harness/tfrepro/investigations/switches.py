@@ -161,7 +161,7 @@ def named(name: str, case: Case, variables: Mapping[str, str], declared: Sequenc
 
 
 def legacy_keras_applies(old: Record, new: Record) -> bool:
-    """Whether the old attempt ran on Keras 2, and the new one on a Keras 3 that legacy_keras would replace."""
+    """Whether the old attempt ran on Keras 2, and the new one on a Keras 3 that the switch can replace."""
     if new.case.workload.tf_keras or not moves_to_keras_3(old, new):
         return False
     return named(LEGACY_KERAS, new.case, {}, ()) is not None
