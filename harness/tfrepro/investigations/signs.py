@@ -106,7 +106,8 @@ class Signs:
         raised = self._raised
         if raised is None or self.raiser in (None, Raiser.EAGER_OP, Raiser.GRAPH_OP):
             return False
-        if raised.frames and _KERAS_FILE.search(raised.frames[-1].file):
+        stack = raised.origin or raised.frames
+        if stack and _KERAS_FILE.search(stack[-1].file):
             return True
         return "keras" in f"{raised.message} {raised.cause} {raised.statement}".lower()
 
@@ -150,6 +151,8 @@ class Signs:
         return self._raised is not None and any(name in self._raised.classes for name in names)
 
     def _is_in_trace(self, raised: Raised) -> bool:
+        if any(frame.function == "func_graph_from_py_func" for frame in raised.origin):
+            return True
         files = [frame.file for frame in raised.frames]
         return any(_TRACING.search(text) for text in (self._text, *files))
 

@@ -17,6 +17,7 @@ from tfrepro.devices import CACHE_VARIABLES
 from tfrepro.model import REDACTED, SCRIPT, Export, Record, Series
 from tfrepro.reports.bundle import setting
 from tfrepro.reports.bundle.aids import Aid
+from tfrepro.reports.bundle.legacy_keras import importing_tf_keras
 from tfrepro.reports.bundle.project import Layout
 from tfrepro.reports.bundle.sources import Sources
 
@@ -45,6 +46,8 @@ def export(
     workload = record.case.workload
     kind = source_of(workload)
     sources = replace(sources, script=HEADER.sub("", sources.script, count=1).lstrip("\n"))
+    if workload.tf_keras:
+        sources = importing_tf_keras(sources)
     own_modules = _top_level_names(sources, layout)
     distributions = setting.distributions(record, sorted(_imported_names(sources) - own_modules))
     if aid:

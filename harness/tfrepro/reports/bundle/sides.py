@@ -45,5 +45,10 @@ def _difference(record: Record, other: Record) -> str:
 
 
 def _only_in(record: Record, other: Record) -> str:
-    setup = [line for line in record.case.workload.setup if line not in other.case.workload.setup]
-    return ", ".join(changed_settings(record, other) + setup)
+    """Name the switches and the settings that only one attempt has."""
+    own, theirs = record.case.workload, other.case.workload
+    switches = [name for name in own.switches if name not in theirs.switches]
+    settings = changed_settings(record, other)
+    if not switches and set(own.setup) - set(theirs.setup):  # an earlier release stored no names
+        switches = ["a switch"]
+    return ", ".join(switches + settings)
