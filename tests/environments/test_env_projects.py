@@ -1,5 +1,6 @@
 """A project's own files as ENV, and an upgrade of what a team has, with real uv."""
 
+import datetime
 import subprocess
 
 import pytest
@@ -106,6 +107,44 @@ def test_a_package_that_binds_tensorflow_follows_it(history):
     kept = {"keras": "3.10.0", "numpy": "1.22.0"}
     assert provide(old, "tensorflow").packages == kept | {"tensorflow": "2.22.0", "tf-keras": "2.22.0"}
     assert provide(old, "2.19.1").notes[0].startswith("--upgrade")
+
+
+@pytest.mark.parametrize("form", ["pyproject.toml", "uv.lock"])
+def test_tf_keras_joins_a_cpu_build_and_moves_nothing(project, history, form):
+    for version in ("2.18.0", "2.19.0", "2.22.0"):
+        history.add("tf-keras", version, requires=["tensorflow", "numpy>=2"])
+    lock(project)
+    spec = environments.parse(str(project / form))
+    needs = environments.Needs(tf_keras=True)
+    assert environments.provide(spec, needs).packages == HAS | {"tf-keras": "2.19.0"}
+    assert provide(project / form).packages == HAS
+
+    upgraded = environments.upgraded(spec, ["2.22.0"])
+    plain = environments.provide(upgraded, environments.Needs())
+    assert environments.provide(upgraded, needs).packages == plain.packages | {"tf-keras": "2.22.0"}
+
+
+def test_a_tf_keras_of_another_series_is_replaced_and_a_missing_one_is_named(history):
+    history.add("tf-keras", "2.18.0", "2024-10-01")
+    history.add("tf-keras", "2.19.0", "2025-09-01")
+    needs = environments.Needs(tf_keras=True)
+    assert environments.provide(environments.parse("2.19.1 tf-keras==2.18.0"), needs).tf_keras == "2.19.0"
+    with pytest.raises(environments.BuildError, match=r"TensorFlow 2\.22\.0.*tf-keras==2\.22\.\*"):
+        environments.provide(environments.parse("2.22.0"), needs)
+    too_early = environments.Needs(tf_keras=True, as_of=datetime.date(2025, 8, 15))
+    with pytest.raises(environments.BuildError, match="as of 2025-08-15"):
+        environments.provide(environments.parse("2.19.1"), too_early)
+
+
+def test_tf_keras_is_never_installed_into_a_supplied_interpreter(history):
+    history.add("tf-keras", "2.19.0")
+    needs = environments.Needs(tf_keras=True)
+    without = provide("2.19.1")
+    with pytest.raises(environments.BuildError, match=r"pip install --no-deps 'tf-keras==2\.19\.\*'"):
+        environments.provide(environments.parse(without.python), needs)
+    assert provide(without.python).packages == without.packages
+    own = provide("2.19.1 tf-keras")
+    assert environments.provide(environments.parse(own.python), needs).python == own.python
 
 
 def test_a_private_package_is_not_swapped_for_its_namesake(history, tmp_path):

@@ -158,9 +158,8 @@ class _Search:
             if small and name not in begun:
                 small_tracker = small_tracker or small.follow_start()
                 trial = small_tracker.trial(_job(small, switch))
-            if trial is None or isinstance(
-                trial, Unknown
-            ):  # a cut-down script need not work beyond its failure
+            # A cut-down script need not work beyond its failure.
+            if trial is None or isinstance(trial, Unknown):
                 trial = self._tracker.trial(job)
             self._trials[name] = trial
             if isinstance(trial, Clear):
