@@ -121,7 +121,10 @@ def test_no_switch_for_an_error_of_plain_python_is_a_decided_answer(cli, index):
         ("import keras.backend as K, keras_cv", "import tf_keras.backend as K, keras_cv"),
         ("import keras.layers", "import tf_keras as keras, tf_keras.layers"),
         ("é = 'keras'; from keras.layers import Dense", "é = 'keras'; from tf_keras.layers import Dense"),
-        ("from tensorflow import keras\nfrom .keras import a", "from tensorflow import keras\nfrom .keras import a"),
+        (
+            "from tensorflow import keras\nfrom .keras import a",
+            "from tensorflow import keras\nfrom .keras import a",
+        ),
     ],
 )
 def test_an_exported_import_binds_the_same_names(given, wanted):

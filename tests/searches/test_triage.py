@@ -156,7 +156,7 @@ def test_steps_that_cannot_decide_do_not_stop_the_report(cli, monkeypatch, capsy
     assert steps["newest"].conclusion is None
     assert "TensorFlow" in steps["newest"].doubt
     assert steps["shrink"].conclusion.out_of_time
-    assert not steps["workarounds"].decided
+    assert steps["workarounds"].conclusion.none_applies  # which takes no attempt
     assert "--resume" in capsys.readouterr().out
 
     assert cli("triage", "--resume", "--out", "out", "--budget", "100").returncode == 0

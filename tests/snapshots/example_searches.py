@@ -15,12 +15,15 @@ from tfrepro.model import (
     Explanation,
     Extent,
     Failure,
+    GoodSide,
+    LeftOut,
     Measure,
     Newest,
     OtherTrouble,
     Outcome,
     PackageChange,
     Place,
+    Raiser,
     Ratio,
     Reduced,
     Search,
@@ -33,6 +36,7 @@ from tfrepro.model import (
     Switch,
     Topic,
     Unknown,
+    Unmet,
     Workaround,
     Workarounds,
 )
@@ -118,6 +122,12 @@ SHRINK = {
     "unsettled boundary": search(Boundary("batch", 4, None, (3,))),
 }
 
+LEGACY = Switch("legacy_keras", variables={"TF_USE_LEGACY_KERAS": "1"}, tf_keras=True)
+RULED_OUT = (
+    *(LeftOut(name, Unmet.NO_OP) for name in ("xla_off", "onednn_off", "grappler_off")),
+    LeftOut("eager", Unmet.NO_FUNCTION),
+)
+
 WORKAROUNDS = {
     "several": search(
         Workarounds(
@@ -155,7 +165,27 @@ WORKAROUNDS = {
     ),
     "none": search(Workarounds((), 2), trials={"eager": SHOWS, "xla_off": SHOWS}),
     "unknown": search(Workarounds((), 2, unknown=1), trials={"eager": SHOWS, "xla_off": UNKNOWN}),
-    "none applies": search(Workarounds((), 0)),
+    "none is known": search(Workarounds((), 0)),
+    "none applies": search(Workarounds((), 0, left_out=RULED_OUT, raiser=Raiser.PYTHON)),
+    "legacy keras": search(
+        Workarounds((Workaround(LEGACY, seconds=0.02, install=("tf-keras==2.19.0",)),), 1),
+        trials={"legacy_keras": CLEAR},
+    ),
+    "not installed": search(
+        Workarounds((), 0, left_out=(LeftOut("legacy_keras", Unmet.NOT_INSTALLED, ".venv has no tf-keras"),))
+    ),
+    "unconfirmed": search(
+        Workarounds(
+            (),
+            2,
+            unknown=2,
+            left=7,
+            unconfirmed=(Workaround(EAGER), Workaround(ONEDNN_OFF)),
+            good_side=GoodSide("2.18.0", {"TensorFlow": "2.18.0"}),
+            out_of_time=True,
+        ),
+        trials=dict.fromkeys(("eager", "onednn_off"), Unknown("only screened: ok in 1 attempt")),
+    ),
 }
 
 NEWEST = {

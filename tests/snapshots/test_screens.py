@@ -133,6 +133,13 @@ def test_a_triage(snapshot):
             workarounds=searches.WORKAROUNDS["none"],
             bisect=searches.BISECT["skipped releases"],
         ),
+        "a short budget": triage_screen(
+            searches.FAILURE,
+            searches.FAILED,
+            verified,
+            **dict.fromkeys(SEARCHES, searches.OUT_OF_TIME)
+            | {"workarounds": searches.WORKAROUNDS["unconfirmed"]},
+        ),
         "out of time": triage_screen(
             searches.FAILURE,
             searches.FAILED,

@@ -9,7 +9,6 @@ from tfrepro.reports.answer.words import Words, undecided
 OWN_IMPORTS = (
     "Where your code imports keras itself, write `import tf_keras as keras` or `from tf_keras import ...`."
 )
-MOST_NAMED = 4  # of the switches that were left out for one reason
 
 _NO_OP_RAISED_IT = {
     Raiser.IMPORT: "the error comes from an import",
@@ -138,8 +137,6 @@ def _left_out(found: Workarounds) -> list[str]:
     lines = []
     for why, reason in _UNMET.items():
         names = [switch.name for switch in found.left_out if switch.why is why]
-        if len(names) > MOST_NAMED:
-            names[MOST_NAMED - 1 :] = [f"and {len(names) - MOST_NAMED + 1} more"]
         if names:
             lines.append(f"Left out, since {reason}: {', '.join(names)}.")
     return lines
