@@ -252,5 +252,39 @@ EXPLAIN = {
     "failure": explained(
         FAILURE, Topic.FAILURE, Suspect(Culprit.LINE, place=FIT), Suspect(Culprit.FRAME, "assert_compatible")
     ),
+    "first step": explained(
+        COST, Topic.TIME, Suspect(Culprit.TRACING, old=0.5, new=18.5, share=1.0), first_step=True
+    ),
+    "growing graph": explained(
+        Failure(Signature("memory_growth"), 3, 3),
+        Topic.LEAK,
+        Suspect(Culprit.GRAPH_GROWTH, "tf.assign", place=FIT, count=100),
+        Suspect(Culprit.NATIVE, new=90.0, share=0.9),
+    ),
+    "no queue runner": explained(
+        FAILURE,
+        Topic.FAILURE,
+        Suspect(Culprit.QUEUE, "batch/fifo_queue", place=CONV),
+        Suspect(Culprit.QUEUE_RUNNER, "batch/fifo_queue", place=CONV),
+        Suspect(Culprit.LINE, place=FIT),
+    ),
+    "empty queue": explained(
+        FAILURE,
+        Topic.FAILURE,
+        Suspect(Culprit.QUEUE, "jobs", detail="empty"),
+        Suspect(Culprit.LINE, place=FIT),
+    ),
+    "dead worker": explained(
+        FAILURE,
+        Topic.FAILURE,
+        Suspect(Culprit.WORKER, "a child process", place=FIT, detail="KeyError: 'label'"),
+        Suspect(Culprit.LINE, place=FIT),
+    ),
+    "dead feeder": explained(
+        FAILURE,
+        Topic.FAILURE,
+        Suspect(Culprit.LINE, place=FIT),
+        Suspect(Culprit.WORKER, "the thread feed", place=CONV, detail="KeyError: 'label'"),
+    ),
     "nowhere": explained(CHANGED_RESULT, Topic.RESULT, doubt="no Keras model makes it", place=FIT),
 }

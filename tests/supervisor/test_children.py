@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from support.attempts import attempt
-from tfrepro.model import Death, Kind
+from tfrepro.model import Kind
 
 PRELUDE = """
     import multiprocessing as mp, os, signal, subprocess, sys, threading, time, traceback
@@ -102,7 +102,8 @@ def test_a_hang_names_the_feeder_that_died(tmp_path):
     source = "import queue\nthreading.Thread(target=fail, name='feed').start()\nqueue.Queue().get()"
     done = attempt(tmp_path, PRELUDE, source, blocked_s=1.5)
     assert done.result.outcome == "hang"
-    assert done.evidence.deaths == (Death("thread", "feed", exception=NO_DATA),)
+    [death] = done.evidence.deaths
+    assert (death.what, death.name, death.exception) == ("thread", "feed", NO_DATA)
     assert done.result.finding(Kind.CHILD_FAILURE).line in done.result.summary
 
 

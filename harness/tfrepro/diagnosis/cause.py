@@ -1,10 +1,12 @@
 """The root cause of an exception or a crash, from under what TensorFlow and Keras wrap around it."""
 
 import re
-from dataclasses import dataclass
+import signal
+from dataclasses import dataclass, replace
 
-from tfrepro.model import Evidence, Kind, Raised, shortened
+from tfrepro.model import Evidence, Kind, Raised
 
+LONGEST = 330  # characters of a cause, in words
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # What follows the reason: where the op was made, a layer's arguments, advice.
 _TRAILER = re.compile(
@@ -19,6 +21,7 @@ _WRAPPER = re.compile(
     r"|(?:\w+: )?Exception encountered when calling.*)$|^\s*\(0\) [\w ]+: +",
     re.MULTILINE,
 )
+_CHAINED = re.compile(r"\n\n(?:The above exception was the direct cause|During handling of the above).*")
 _KERAS_QUOTES = re.compile(r"\nException encountered: |Error encountered:\n")
 _EXCEPTION = re.compile(r"(?:\w+\.)*(\w+(?:Error|Exception)): (.*)", re.DOTALL)
 _END = re.compile(r"\n\s*(?:\[\[|\(1\) )")
@@ -29,6 +32,8 @@ _OP = (
     r"\[Op:(?!__)(\w+)\]",
     r"(?:\{\{node|\[\[node|Detected at node) '?(?:[^\s}]*/)?([A-Za-z]\w*?)(?:_\d+)?\b",
 )
+# The elements of a tensor or an array, which can fill a message and push its end out of sight.
+_ELEMENTS = re.compile(r"(?<=<tf\.Tensor): shape=[^<>]*(?=>)|(?<=\barray\()\[[^()]{40,}(?=\))")
 # What native code says before it aborts. The file that says it moves between releases, so it is left out.
 _FATAL = re.compile(
     r"(?:(?:^F\d{4} |: F )[^\]\n]*\] |(?=Check failed|LLVM ERROR)|what\(\): +)(.+)", re.MULTILINE
@@ -40,10 +45,17 @@ class Cause:
     type: str
     message: str
     op: str = ""
+    first_line: str = ""  # of the message
 
     def __str__(self) -> str:
         what = f"{self.type} in {self.op}" if self.op else self.type
-        return shortened(f"{what}: {self.message}".rstrip(": "), 330)
+        text = f"{what}: {self.message}".rstrip(": ")
+        if len(text) > LONGEST // 2:
+            text = _ELEMENTS.sub("...", text)
+        if len(text) <= LONGEST:
+            return text
+        end = LONGEST // 3  # a long message often ends in its reason
+        return f"{text[: LONGEST - end - 5]} ... {text[-end:]}"
 
 
 def root_cause(raised: Raised) -> Cause:
@@ -51,14 +63,30 @@ def root_cause(raised: Raised) -> Cause:
     cause = _unwrapped(raised.cause or f"{raised.type}: {raised.message}")
     handled = _unwrapped(raised.context or "")
     if handled.message and handled.message == cause.message:  # raised again under another type
-        return Cause(handled.type, cause.message, cause.op)
-    return cause if cause.message else Cause(cause.type, raised.statement)
+        return replace(cause, type=handled.type)
+    return cause if cause.message else Cause(cause.type, raised.statement, first_line=raised.statement)
 
 
 def being_handled(raised: Raised) -> Cause | None:
     """Another exception that was being handled then. It may be the real cause, or merely expected."""
     handled = _unwrapped(raised.context or "")
     return handled if raised.context and handled.message not in root_cause(raised).message else None
+
+
+def whole_cause(raised: Raised) -> str:
+    """Word an exception by its root cause, with what it was raised as and what was being handled."""
+    cause = root_cause(raised)
+    words = str(cause)
+    if raised.type != cause.type:
+        words += f" (raised as {raised.type})"
+    handled = being_handled(raised)
+    if handled:
+        words += f"; it was handling {handled}"
+    return words
+
+
+def signal_name(number: int) -> str:
+    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
 
 
 def fatal_line(evidence: Evidence) -> str:
@@ -75,6 +103,8 @@ def cause_in(log: str) -> str:
 def _unwrapped(exception: str) -> Cause:
     """`exception` is "Type: message"."""
     name, _, whole = _COLOUR.sub("", exception).partition(": ")
+    if name.endswith("RemoteTraceback"):  # a pool quotes what its worker printed
+        whole = _CHAINED.split(whole.strip().strip("'\""))[0]
     op = next((found[1] for pattern in _OP if (found := re.search(pattern, whole))), "")
     text = _KERAS_QUOTES.split(_GRAPH_NAMES.sub("", _TRAILER.split(whole)[0]))[-1]
     parts = _FRAME.split(text)
@@ -83,4 +113,5 @@ def _unwrapped(exception: str) -> Cause:
     text = after if not before or _EXCEPTION.match(after) else before
     if inner := _EXCEPTION.match(text):
         name, text = inner.groups()
-    return Cause(name, " ".join(_END.split(text)[0].split()), op)
+    message = _END.split(text)[0].strip()
+    return Cause(name, " ".join(message.split()), op, message.partition("\n")[0])

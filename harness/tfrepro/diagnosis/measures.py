@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tfrepro.diagnosis import growth
-from tfrepro.diagnosis.signature import signal_name
-from tfrepro.model import TRAINS, Death, Evidence, Finding, Kind, Metrics, Series, Step, Timeline, main_series
+from tfrepro.diagnosis.deaths import child_failure
+from tfrepro.diagnosis.sessions import with_graph_growth
+from tfrepro.model import TRAINS, Evidence, Finding, Kind, Metrics, Series, Step, Timeline, main_series
 
 SILENT_AUTOTUNER = (2, 21)
 RECOMPILED_STEPS = 3  # a last short batch, or Keras tracing twice, makes one or two extra compiles
@@ -50,8 +51,9 @@ def spread(values: Sequence[float]) -> float | None:
 
 
 def measured_findings(evidence: Evidence, timeline: Timeline) -> tuple[Finding, ...]:
-    leak = growth.leak(timeline, _main_series(evidence, timeline)[0])
-    found = (_child_failure(evidence.deaths), _recompile(timeline), _nan_loss(timeline.steps), leak)
+    main = _main_series(evidence, timeline)[0]
+    leak = with_graph_growth(growth.leak(timeline, main), evidence)
+    found = (child_failure(evidence.deaths), _recompile(timeline), _nan_loss(timeline.steps, main), leak)
     return tuple(finding for finding in found if finding)
 
 
@@ -66,8 +68,10 @@ def unmeasured(evidence: Evidence, timeline: Timeline) -> tuple[Kind, ...]:
         blind.add(Kind.MEMORY_GROWTH)
     if _autotunes_silently(evidence):
         blind.add(Kind.SLOW_AUTOTUNE)
-    # A loss that validation gives says nothing of a training loop whose own is hidden.
-    if all(step.loss is None for step in (series if Series.of(name).rank == TRAINS else timeline.steps)):
+    # A loss that validation gives says nothing of a training loop whose own is hidden. A session's does,
+    # since it is the tensor that is trained on.
+    needs_own_loss = Series.of(name).rank == TRAINS and not Series.of(name).in_session
+    if all(step.loss is None for step in (series if needs_own_loss else timeline.steps)):
         blind.add(Kind.NAN_LOSS)
     return tuple(kind for kind in Kind if kind in blind)
 
@@ -111,33 +115,19 @@ def _recompile(timeline: Timeline) -> Finding | None:
     return None
 
 
-def _nan_loss(steps: Sequence[Step]) -> Finding | None:
+def _nan_loss(steps: Sequence[Step], main: str) -> Finding | None:
     bad = [step for step in steps if step.loss is not None and not math.isfinite(step.loss)]
     if not bad:
         return None
+    first = bad[0]
+    number, when = first.number, "at"
+    if first.series != main and Series.of(first.series).in_session:  # it is fetched apart, now and then
+        trained = [step.number for step in steps if step.series == main and step.at_s <= first.at_s]
+        number, when = max(trained, default=0), "after"
     return Finding(
         Kind.NAN_LOSS,
-        f"the loss was {bad[0].loss} at step {bad[0].number}",
+        f"the loss was {first.loss} {when} step {number}",
         count=len(bad),
-        details={"step": bad[0].number},
+        details={"step": number},
         next_step="Find the first bad op with tf.debugging.enable_check_numerics().",
     )
-
-
-def _child_failure(deaths: Sequence[Death]) -> Finding | None:
-    if not deaths:
-        return None
-    first = deaths[0]
-    return Finding(
-        Kind.CHILD_FAILURE,
-        died(first),
-        count=len(deaths),
-        details={"what": first.what, "cause": first.exception or signal_name(first.signal or 0)},
-        next_step="Its work was not done. Make the script check how its children and threads end.",
-    )
-
-
-def died(death: Death) -> str:
-    who = {"thread": "the thread", "process": "the child process" if death.name else "a child process"}
-    cause = death.exception or signal_name(death.signal or 0)
-    return " ".join(filter(None, [who[death.what], death.name, "died of", cause]))

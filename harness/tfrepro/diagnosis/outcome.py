@@ -7,10 +7,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from tfrepro.catalog import source_of
-from tfrepro.diagnosis.cause import being_handled, fatal_line, root_cause
+from tfrepro.diagnosis.cause import fatal_line, root_cause, signal_name, whole_cause
+from tfrepro.diagnosis.deaths import died, fatal_death
 from tfrepro.diagnosis.logs import scan_text
-from tfrepro.diagnosis.measures import died
-from tfrepro.diagnosis.signature import signal_name
+from tfrepro.diagnosis.sessions import awaited_queues, queue_wait
 from tfrepro.diagnosis.stage import likely_stage
 from tfrepro.model import (
     SIGKILL,
@@ -70,13 +70,16 @@ def _ending(case: Case, evidence: Evidence, findings: tuple[Finding, ...]) -> En
         return obstructed(f"a disk was full, and the workload failed with: {words}")
     if evidence.signal is not None:
         return _signalled(evidence, evidence.signal, findings)
+    phase = _phase(evidence)
+    hint = "; the kernel killed a process for memory meanwhile" if evidence.kernel_oom else ""
+    if death := fatal_death(evidence):
+        return Ending(Outcome.ERROR, died(death) + hint, phase)
     if evidence.raised is not None:
         return _raised(case, evidence, evidence.raised, findings)
-    phase = _phase(evidence)
     if evidence.exit_status:
-        hint = "; the kernel killed a process for memory meanwhile" if evidence.kernel_oom else ""
         reason = f": {headline(evidence.exit_reason)}" if evidence.exit_reason else ""
-        return Ending(Outcome.ERROR, f"exit status {evidence.exit_status}{reason}{hint}", phase)
+        summary = f"exit status {evidence.exit_status}{reason}{hint}"
+        return Ending(Outcome.ERROR, summary + _earlier_death(evidence), phase)
     if source_of(case.workload).reports_steps and not (evidence.returned and evidence.steps):
         what = "returned without calling step()" if evidence.returned else "exited before it returned"
         return Ending(Outcome.ERROR, f"run() {what}", phase)
@@ -112,9 +115,14 @@ def _stopped(evidence: Evidence) -> Ending:
         return obstructed("the host ran out of memory, most of it held by other processes")
     if evidence.stop not in (Stop.STALL, Stop.DEADLINE):
         return obstructed("something outside tfrepro ended the process that watched over it")
-    stage = likely_stage(evidence.log_tail, evidence.threads)
     silence = f"no progress for {evidence.quiet_s:.0f} s, {evidence.activity}"
-    silence += f", likely {_STAGES[stage]}" if stage else ""
+    stage = likely_stage(evidence.log_tail, evidence.threads)
+    queues = awaited_queues(evidence)
+    if queues:
+        stage = Stage.QUEUE_WAIT
+        silence += f"; {queue_wait(queues)}"
+    elif stage:
+        silence += f", likely {_STAGES[stage]}"
     silence += f"; it had raised {evidence.raised.type}" if evidence.raised else ""
     silence += _plain_cause(evidence)
     if evidence.stop is Stop.STALL:
@@ -129,7 +137,11 @@ def _stopped(evidence: Evidence) -> Ending:
 def _plain_cause(evidence: Evidence) -> str:
     if evidence.stuck_fork:
         return "; a child that was forked after TensorFlow started is stuck in it, so start it with spawn"
-    return f"; before that, {died(evidence.deaths[-1])}" if evidence.deaths else ""
+    return _earlier_death(evidence)
+
+
+def _earlier_death(evidence: Evidence) -> str:
+    return f"; before that, {died(evidence.deaths[0])}" if evidence.deaths else ""
 
 
 def _signalled(evidence: Evidence, number: int, findings: tuple[Finding, ...]) -> Ending:
@@ -150,16 +162,10 @@ def _raised(case: Case, evidence: Evidence, raised: Raised, findings: tuple[Find
         return Ending(Outcome.SKIPPED, headline(raised.message))
     if raised.missing_module and (missing := _uninstalled(case, raised.missing_module)):
         return Ending(Outcome.SKIPPED, f"{missing} is not installed in {case.environment.label}")
-    cause = root_cause(raised)
-    summary = str(cause)
-    if raised.type != cause.type:
-        summary += f" (raised as {raised.type})"
-    handled = being_handled(raised)
-    if handled:
-        summary += f"; it was handling {handled}"
+    summary = whole_cause(raised)
     source = _oom_source(raised)
     if source is None:
-        return Ending(Outcome.ERROR, summary, phase)
+        return Ending(Outcome.ERROR, summary + _earlier_death(evidence), phase)
     if source is OomSource.ALLOCATOR:
         summary = _allocator_summary(case, evidence, findings)
     return Ending(Outcome.OOM, summary, phase, oom_source=source)

@@ -17,6 +17,12 @@ def is_library(file: str) -> bool:
     return bool(_LIBRARY.match(file)) or file.startswith("<") or bool(_NOT_WRITTEN.search(file))
 
 
+def file_and_line(frame: Frame) -> str:
+    """Name a line by its file's name alone, as in "train.py:16"."""
+    name = PurePosixPath(frame.file.replace("\\", "/")).name
+    return f"{name}:{frame.line}"
+
+
 class OwnCode:
     """A workload's script and modules, each by its path from the project's root."""
 

@@ -1,10 +1,10 @@
 """The signatures of an attempt: its failures, without what varies between versions and attempts."""
 
 import re
-import signal
 from dataclasses import replace
 
-from tfrepro.diagnosis.cause import being_handled, cause_in, fatal_line, root_cause
+from tfrepro.diagnosis.cause import being_handled, cause_in, fatal_line, root_cause, signal_name
+from tfrepro.diagnosis.deaths import fatal_death
 from tfrepro.model import Evidence, Finding, Kind, Outcome, Phase, Raised, Record, Signature, Symptom, Verdict
 
 # Findings that are a defect even in an attempt that ends well. The others are warnings that come and go
@@ -60,10 +60,6 @@ def signatures(record: Record) -> tuple[Signature, ...]:
     return tuple(defects) if ok else (replace(_of_outcome(record), reported=reproduced), *defects)
 
 
-def signal_name(number: int) -> str:
-    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
-
-
 def _of_finding(finding: Finding, symptom: Symptom | None) -> Signature:
     reported = symptom and finding.kind in symptom.findings and re.search(symptom.match, finding.line)
     name, error, cause, op = (str(finding.details.get(key, "")) for key in ("pass", "error", "cause", "op"))
@@ -90,6 +86,9 @@ def _of_outcome(record: Record) -> Signature:
             where = str(result.phase) if result.phase in (Phase.IMPORT, Phase.EXIT) else "work"
             op = _eager_op(evidence) or "".join(evidence.importing[-1:])
             return Signature(what, signal_name(evidence.signal or 0), words, op, where)
+        case Outcome.ERROR if (death := fatal_death(evidence)) and death.raised:
+            cause = root_cause(death.raised)  # only its first line, since other output may follow that
+            return Signature(what, cause.type, _essence(cause.first_line), cause.op, f"in a {death.what}")
         case Outcome.ERROR if evidence.raised:
             return _of_exception(evidence, evidence.raised)
         case Outcome.ERROR if evidence.exit_status:

@@ -159,6 +159,12 @@ def waits_in_tensorflow(thread: ThreadStack) -> bool:
     return not _is_active(thread) and bool(_IN_TENSORFLOW.search(_names(innermost)))
 
 
+def runs_an_op(thread: ThreadStack) -> bool:
+    """Whether the thread is in a kernel, or in Python code that an op has called."""
+    names = _names(thread.frames)
+    return bool(_IN_KERNEL.search(names) or _AWAITING_INPUT.search(names)) or "/script_ops.py:" in names
+
+
 def telling_frame(thread: ThreadStack) -> Frame | None:
     """Return the native frame that says most about a thread: a kernel's, or else the innermost library's."""
     frames = [frame for frame in thread.frames if "/tfrepro/worker/" not in frame.file]

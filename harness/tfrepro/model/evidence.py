@@ -81,7 +81,30 @@ class Death:
     what: str  # "thread" or "process"
     name: str = ""
     signal: int | None = None
-    exception: str = ""  # as "Type: message"
+    exception: str = ""  # as "Type: message", with the message's first line
+    raised: Raised | None = None  # all that is known of that exception
+
+
+@dataclass(frozen=True)
+class GraphGrowth:
+    """A line of the user's that added ops to a graph after a Session had run it."""
+
+    line: Frame
+    by: str  # what it called, as in "tf.assign", or else the op
+    times: int  # that it did so between two runs
+    last_step: int  # the steps that had been made when it last did
+
+
+@dataclass(frozen=True)
+class QueueUse:
+    """A queue that a call of Session.run needs."""
+
+    queue: str
+    called_at: Frame
+    made_at: Frame | None = None  # the user's line
+    adds: bool = False  # the call adds to it, and so waits while it is full
+    upstream: bool = False  # it only feeds a queue that the call uses
+    runner_missing: bool = False  # it has a queue runner, and no thread of that has started
 
 
 @dataclass(frozen=True)
@@ -193,6 +216,8 @@ class Evidence:
     refused: tuple[str, ...] = ()  # some of the paths that tfrepro kept it from writing to
     linked: tuple[str, ...] = ()  # the folders that were too large for its copy, and so were listed as links
     cut: Cut | None = None  # None if it was not cut
+    graph_growth: tuple[GraphGrowth, ...] = ()
+    queues: tuple[QueueUse, ...] = ()  # of a call that had not returned when tfrepro ended it
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,7 @@ class Culprit(StrEnum):
     # Of a failure
     LINE = "line"
     FRAME = "frame"
+    WORKER = "worker"  # a thread or a child that died, with its cause; the suspects after it are its own
     QUEUE = "queue"  # that Session.run waits on
     QUEUE_RUNNER = "queue_runner"  # would fill that queue, but the script has not started it
 
@@ -134,6 +135,7 @@ class Explanation(msgspec.Struct, frozen=True, tag_field="kind", tag="explanatio
     place: Place | None = None  # where that is called
     compared: int = 0  # the steps that were profiled, or the layers or ops that agreed
     wrong_value: WrongValue | None = None
+    first_step: bool = False  # the time is that of the first step alone
 
     @property
     def decided(self) -> bool:

@@ -19,6 +19,9 @@ _KINDS = {
     "model_function": (INFERS, "calls of the tf.function"),
     "function": (COMPUTES, "calls of the tf.function"),
     "model": (INFERS, "calls of a model"),
+    "train_session": (TRAINS, "training calls of Session.run"),
+    "model_session": (INFERS, "calls of Session.run"),
+    "session": (COMPUTES, "calls of Session.run"),
     "invoke": (INFERS, "invocations of a TFLite model"),
 }
 _REPORTED = ("", "repro", "train", "test", "predict")
@@ -40,6 +43,10 @@ class Series:
     def detected(self) -> bool:
         """Whether it is a loop of the script's own, rather than steps that Keras or a repro reports."""
         return self.kind in _KINDS and self.kind not in _REPORTED
+
+    @property
+    def in_session(self) -> bool:
+        return self.kind in ("train_session", "model_session", "session")
 
     @property
     def rank(self) -> int:

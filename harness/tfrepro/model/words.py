@@ -85,6 +85,7 @@ class Stage(StrEnum):
     COMPILING = "compiling"
     INPUT_PIPELINE = "input_pipeline"
     LOCK_WAIT = "lock_wait"
+    QUEUE_WAIT = "queue_wait"  # in Session.run
 
 
 class OomSource(StrEnum):

@@ -10,7 +10,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from tfrepro.model import Outcome, Verdict
+from tfrepro.model import Outcome, Stage, Verdict
 from tfrepro.reports.stacks import excerpt
 from tfrepro.reports.summary import SPREAD_LEGEND, Cell, Column, Grid
 from tfrepro.reports.text import joined, one_line
@@ -33,7 +33,7 @@ def show(grid: Grid, folder: Path, console: Console) -> None:
     for title, cell, lines in grid.remarks():
         console.print(Text(f"\n{one_line(title)}", "bold"))
         for line in lines:
-            console.print(indented(one_line(line, 300)))
+            console.print(indented(one_line(line, 500)))
         _show_failure(cell, folder, console)
     console.print()
     for line in grid.unmeasured():
@@ -144,7 +144,8 @@ def _show_failure(cell: Cell, folder: Path, console: Console) -> None:
     """Print the stacks and the folder of the first attempt that failed or hung."""
     for record in cell.records:
         if record.evidence and (record.failed or record.result.outcome is Outcome.HANG):
-            for line in excerpt(record.evidence.threads):
+            is_explained = record.result.stage is Stage.QUEUE_WAIT  # its frames are those of any wait
+            for line in excerpt(() if is_explained else record.evidence.threads):
                 console.print(Text(f"  {line}", "dim"), no_wrap=True, overflow="ellipsis")
             path = one_line(str(attempt_folder(folder, record.id)))
             console.print(Text(f"  in full: {path}"), soft_wrap=True)

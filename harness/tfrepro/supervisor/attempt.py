@@ -270,7 +270,7 @@ def _evidence(
         notes=(*state.notes, *_notes(facts.get("leftovers", 0), log, found)),
         series=state.series,
         since_step_s=halt.since_step_s if halt else None,
-        deaths=tuple(state.deaths.seen),
+        deaths=state.deaths.seen(),
         stuck_fork=any(thread.pid in state.late_forks and waits_in_tensorflow(thread) for thread in threads),
         importing=being_imported(threads),
         printed=log.printed,
@@ -284,6 +284,8 @@ def _evidence(
         collected=state.collected,
         reads=tuple(state.reads),
         cut=state.cut,
+        graph_growth=state.sessions.growth(),
+        queues=state.sessions.queues() if halt else (),
     )
 
 

@@ -13,8 +13,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from tfrepro.model import Build, Cut, Death, Frame, Phase, Raised, Series, Step, main_series
-from tfrepro.supervisor import outputs
+from tfrepro.model import Build, Cut, Frame, Phase, Raised, Series, Step, main_series
+from tfrepro.supervisor import outputs, sessions
 from tfrepro.supervisor.deaths import Deaths
 from tfrepro.worker.channel import STEP
 
@@ -96,6 +96,7 @@ class WorkerState:
         self.import_s: float | None = None
         self.import_mib: float | None = None
         self.outputs = outputs.Collector()
+        self.sessions = sessions.SessionEvents()
         self.traces: int | None = None
         self.peak_mib = 0.0  # resident, in the worker alone
         self.mapped_mib = 0.0  # the most of that which was seen to be files
@@ -194,6 +195,8 @@ class WorkerState:
                 self.import_mib = (self.import_mib or 0.0) + max(0.0, event["mib"])
             case name if name in outputs.EVENTS:
                 self.outputs.event(_encodable(event))
+            case name if name in sessions.EVENTS:
+                self.sessions.event(event, self.step_count)
             case "build":
                 self.build = msgspec.convert(event, Build)
             case "exception":
@@ -241,9 +244,11 @@ class WorkerState:
                 self.late_forks.add(event["pid"])
             case "child_ended" if event["signal"] or not self.raised:  # or the traceback is the script's own
                 self.deaths.ended(event["signal"])
+            case "handled":
+                self.deaths.handled(_encodable(event)["exception"])
             case "thread_died":
-                died = _encodable(event)
-                self.deaths.add(Death("thread", died["name"], exception=died["exception"]))
+                raised = msgspec.convert(_encodable(event), Raised)
+                self.deaths.thread_died(_encodable(event)["name"], raised)
 
     def _add_step(self, series: str, figures: _Figures) -> None:
         """Keep a step's raw figures. `steps` converts them later, when no workload shares the cores."""

@@ -100,16 +100,16 @@ def _loss_path(graph: Any, targets: list[Any]) -> tuple[Any, ...] | None:
         while output.op.type == "Identity":
             output = output.op.inputs[0]
         for target in targets:
-            distance = min(_distance(output, target), _distance(target, output))
-            best = (distance, path) if distance < best[0] else best
+            apart = min(distance(output, target), distance(target, output))
+            best = (apart, path) if apart < best[0] else best
     return best[1]
 
 
-def _distance(tensor: Any, source: Any) -> int:
+def distance(tensor: Any, source: Any) -> int:
     """Return how many ops lie between a tensor and a source of it, or more than NEAR_OPS."""
     level = [tensor] if hasattr(tensor, "graph") else []
-    for distance in range(NEAR_OPS + 1):
+    for apart in range(NEAR_OPS + 1):
         if any(each is source for each in level):
-            return distance
+            return apart
         level = [before for each in level[:50] for before in each.op.inputs]
     return NEAR_OPS + 1

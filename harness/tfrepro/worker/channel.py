@@ -30,7 +30,7 @@ class Channel:
             os.register_at_fork(after_in_child=self._in_child)
 
     def _in_child(self) -> None:
-        self._forked = True
+        self.is_forked = True
         self._writing = threading.RLock()
 
     def attach(self, fd: int) -> None:
@@ -38,11 +38,11 @@ class Channel:
         if self._fd >= 0:
             os.close(self._fd)
         self._fd = _moved_high(fd)
-        self._forked = False
+        self.is_forked = False
         self._pipe = identity(self._fd)
 
     def send(self, event: str, **fields: object) -> None:
-        if not self._forked:
+        if not self.is_forked:
             self.send_from_any(event, **fields)
 
     def send_from_any(self, event: str, **fields: object) -> None:
@@ -66,7 +66,7 @@ class Channel:
         """Send a step's figures packed, since formatting them as text adds 1% to a step of 5 ms."""
         if self._fd != HIGH_FD and not self.intact():
             return
-        if self._forked:  # its steps prove that the tree is alive, but would muddle the parent's timings
+        if self.is_forked:  # its steps prove that the tree is alive, but would muddle the parent's timings
             self._write(b'{"event": "progress"}\n')
             return
         figures = STEP.pack(

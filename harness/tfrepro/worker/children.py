@@ -11,8 +11,8 @@ import sys
 import threading
 from typing import Any
 
-from . import hooks
-from .channel import Channel
+from . import forensics, hooks
+from .channel import Channel, await_reader
 from .imports import ImportWatcher
 from .runtime import Runtime
 
@@ -74,21 +74,25 @@ class Children:
     def _thread_died(self, original: Any, args: Any, kwargs: Any) -> None:
         death = args[0]
         if not issubclass(death.exc_type, SystemExit):
-            import traceback  # only now, so that the workload's imports are its own
-
-            said = traceback.format_exception_only(death.exc_type, death.exc_value)[-1]
+            raised = forensics.describe(death.exc_value or death.exc_type(), script="")
+            if self._channel.is_forked:  # which shares the pipe, so that its events must be short
+                raised = {"type": raised["type"], "message": str(raised["message"])[:300]}
             name = getattr(death.thread, "name", "")
-            self._channel.send_from_any("thread_died", name=name[:80], exception=said.strip()[:300])
+            self._channel.send_from_any("thread_died", name=name[:80], **raised)
         original(*args, **kwargs)
 
     def _before_traceback(self, original: Any, args: Any, kwargs: Any) -> Any:
         """Hold back the script's traceback until the supervisor has heard that a child failed.
 
-        The supervisor takes the latest traceback on standard error for that of the child.
+        The supervisor takes the latest traceback on standard error for that of the child, unless it is told
+        that the script has handled that exception.
         """
         if self._failure_unread:
             self._failure_unread = False
             self._channel.await_supervisor()
+        handled = sys.exc_info()[1]
+        if handled is not None:
+            self._channel.send("handled", exception=forensics.first_line(handled))
         return original(*args, **kwargs)
 
     def _forked(self) -> None:
@@ -108,6 +112,7 @@ class Children:
         if pid and ((number and not on_purpose) or code == 1):
             self._channel.send_from_any("child_ended", signal=number)
             if code == 1:
+                await_reader(fd=2, seconds=0.25)  # or what the script prints next would join its message
                 self._failure_unread = True
                 # Hooked this late because the script may have replaced `sys.excepthook`.
                 hooks.wrap(sys, {"excepthook": self._before_traceback}, "children")

@@ -24,7 +24,8 @@ FEWEST_LATER_STEPS = 20
 # training did. A step that the user gave says nothing of the time, and there they get at least this many.
 PREDICTIONS_PER_STEP = 3
 FEWEST_PREDICTIONS = 1000
-TRAINING = ("update", "gradient", "train_function", "train_on_batch")  # the kinds of a script's own step
+# The kinds of a script's own step that train.
+TRAINING = ("update", "gradient", "train_function", "train_on_batch", "train_session")
 MOST_LATER_LOOPS = 20  # that are reported
 
 

@@ -25,6 +25,7 @@ from .outputs import Outputs
 from .project import Project
 from .runtime import Runtime
 from .seeds import Seeds
+from .sessions import Sessions
 from .steps import Stepper
 from .turns import Turns
 from .uncut import Abandoned, Uncut, cutter_for
@@ -44,7 +45,9 @@ def main(job_path: str, add_script_folder: bool) -> None:
     if not job["repro"]:
         outputs = Outputs(channel, thorough=bool(job["control"]))
         KerasSteps(stepper, outputs).install(watcher)
-        Loops(stepper, runtime, outputs).install(watcher)
+        loops = Loops(stepper, runtime, outputs)
+        loops.install(watcher)
+        Sessions(channel, stepper, outputs, loops.in_step).install(watcher)
     if job["turns"]:
         stepper.turns = Turns(*job["turns"])
     Seeds(channel, runtime).install(watcher)

@@ -128,6 +128,11 @@ def _frames(error: BaseException) -> list[dict[str, object]]:
     return frames if len(frames) <= 2 * END_FRAMES else frames[:END_FRAMES] + frames[-END_FRAMES:]
 
 
+def first_line(error: BaseException) -> str:
+    line = _message(error).strip().partition("\n")[0]
+    return (f"{type(error).__name__}: {line}" if line else type(error).__name__)[:300]
+
+
 def describe_exit(leaving: SystemExit) -> dict[str, object]:
     reason = _statement(leaving) if isinstance(leaving.code, int) else _message(leaving)
     return {"reason": reason, "frames": _frames(leaving)}

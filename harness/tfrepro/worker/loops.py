@@ -70,8 +70,12 @@ class Loops:
             patch(watcher, roots, places, hooks, "loops")
         self._runtime.on_trace = self._traced_graph
 
+    def in_step(self) -> bool:
+        """Whether the running code is a part of a watched call, or of one of Keras's loops."""
+        return bool(self._thread.depth or self._keras_loops)
+
     def _outermost(self) -> bool:
-        return not (self._thread.depth or self._keras_loops) and self._runtime.eager()
+        return not self.in_step() and self._runtime.eager()
 
     def _inside(self, original: Any, args: Any, kwargs: Any) -> Any:
         self._thread.depth += 1
@@ -101,7 +105,7 @@ class Loops:
         self._stepper.leave_out(place)
 
     def _on_batch(self, name: str, original: Any, args: Any, kwargs: Any) -> Any:
-        if self._thread.depth or self._keras_loops:
+        if self.in_step():
             return original(*args, **kwargs)
         began, result = turns.now(), self._inside(original, args, kwargs)
         path = ("loss",) if isinstance(result, dict) else (0,) if isinstance(result, list) else ()
@@ -176,7 +180,7 @@ class Loops:
 
     def _invoke(self, original: Any, args: Any, kwargs: Any) -> Any:
         """A TFLite interpreter returns nothing, and holds its outputs for the script to fetch."""
-        if self._thread.depth or self._keras_loops:
+        if self.in_step():
             return original(*args, **kwargs)
         interpreter = args[0]
         began = turns.now()
@@ -187,7 +191,7 @@ class Loops:
         return result
 
     def _lite_signature(self, original: Any, args: Any, kwargs: Any) -> Any:
-        if self._thread.depth or self._keras_loops:
+        if self.in_step():
             return original(*args, **kwargs)
         began = turns.now()
         result = original(*args, **kwargs)

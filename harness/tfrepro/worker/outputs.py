@@ -10,6 +10,7 @@ import os
 import sys
 import weakref
 import zlib
+from types import FrameType
 from typing import Any
 
 from . import arrays, frames
@@ -64,10 +65,10 @@ class Outputs:
         names = sorted(logs, key=lambda name: name != "loss") if isinstance(logs, dict) else ()
         self._metrics = {str(name): number(logs, name) for name in names}
 
-    def returned(self, place: object, name: str, result: Any) -> None:
-        """Report what a call returned, if the script made that call itself."""
+    def returned(self, place: object, name: str, result: Any, caller: FrameType | None = None) -> None:
+        """Report what a call returned, if the script made that call itself or is given as its `caller`."""
         if (place, name) not in self._places:
-            self._places[place, name] = self._new_place(name)
+            self._places[place, name] = self._new_place(name, caller or frames.caller())
         at = self._places[place, name]
         if at is None:
             return
@@ -102,8 +103,7 @@ class Outputs:
             layers = (model, *getattr(model, "layers", ()))
             self._channel.send("dtypes", names=list({str(getattr(x, "compute_dtype", "")) for x in layers}))
 
-    def _new_place(self, name: str) -> _Place | None:
-        frame = frames.caller()
+    def _new_place(self, name: str, frame: FrameType) -> _Place | None:
         if not frames.is_users(frame):
             return None
         if sum(at is not None for at in self._places.values()) >= MOST_PLACES:

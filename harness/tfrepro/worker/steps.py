@@ -76,12 +76,21 @@ class Stepper:
         self.begin()  # so that the reporting is not timed
 
     def repeat(
-        self, kind: str, name: str, place: object, began: float, examples: int | None, loss: float | None
+        self,
+        kind: str,
+        name: str,
+        place: object,
+        began: float,
+        examples: int | None,
+        loss: float | None,
+        *,
+        counts: bool = True,
     ) -> None:
         """Report a call in the script's own loop. The first at a place is a step once a second follows.
 
         A step lasts from the end of the one before, so that it includes loading its batch. After something
         new has run in between, which may have been traced and compiled, it lasts from the call's start.
+        One that `counts` brings the cut nearer.
         """
         self._runtime.synchronise()
         now, series = turns.now(), self._series.get(place)
@@ -100,7 +109,7 @@ class Stepper:
             self._report(series.label, now, now - began, examples, loss)
         series.changes, series.ended = self._changes, turns.now()
         if self.on_own_call:
-            self.on_own_call(kind, place, steps)
+            self.on_own_call(kind, place, steps if counts else 0)
 
     def leave_out(self, place: object) -> None:
         """Start the next step at a place from now, since the time since its last was tfrepro's."""

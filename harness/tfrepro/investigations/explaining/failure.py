@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from tfrepro.diagnosis import root_cause, telling_frame
+from tfrepro.diagnosis import awaited_queues, fatal_death, root_cause, telling_frame, who_died, whole_cause
 from tfrepro.investigations.explaining.inspector import Inspector
 from tfrepro.model import (
     Culprit,
@@ -33,11 +33,14 @@ def located(inspector: Inspector, failure: Failure) -> Explanation:
     if what == Kind.RESTORE_FAILURE:
         return _of_lost_state(inspector)
     if what == Outcome.ERROR:
-        suspects = of_exception(inspector, failure.signature.op)
+        suspects = _of_error(inspector, failure.signature.op)
+    elif what == Kind.CHILD_FAILURE:
+        suspects = _of_first_death(inspector)
     elif what == Outcome.CRASH:
         suspects = _of_crash(inspector, failure.signature.op)
     elif what in (Outcome.HANG, Outcome.TIMEOUT):
-        suspects = list(_of_threads(inspector, _threads(record)))
+        suspects = _of_queues(inspector) or list(_of_threads(inspector, _threads(record)))
+        suspects += _of_first_death(inspector)
     else:
         suspects = _of_finding(record, what)
     if suspects:
@@ -48,13 +51,62 @@ def located(inspector: Inspector, failure: Failure) -> Explanation:
     return Explanation(Topic.FAILURE, doubt=doubt)
 
 
-def of_exception(inspector: Inspector, op: str = "") -> list[Suspect]:
-    """Return the op that failed and the line that made it, and the line that was running."""
-    record = inspector.witness
-    raised = record.evidence.raised if record.evidence else None
-    if raised is None:
+def _of_error(inspector: Inspector, op: str) -> list[Suspect]:
+    """Lead with a thread or a child that died, if the script only passes that on."""
+    evidence = inspector.witness.evidence
+    if evidence is None:
         return []
-    oom = _details(record, Kind.OOM_DEVICE, Kind.OOM_HOST)
+    in_worker = _of_first_death(inspector)
+    if in_worker and fatal_death(evidence):
+        return in_worker
+    own = of_exception(inspector, op)
+    exited_at = inspector.code.innermost(evidence.exit_frames)
+    if exited_at:
+        own.append(Suspect(Culprit.LINE, place=exited_at))
+    return own + in_worker
+
+
+def _of_first_death(inspector: Inspector) -> list[Suspect]:
+    """Return where the first thread or child to die raised. It is itself the first suspect."""
+    evidence = inspector.witness.evidence
+    death = evidence.deaths[0] if evidence and evidence.deaths else None
+    if death is None or death.raised is None:
+        return []
+    place = inspector.code.innermost(death.raised.frames)
+    worker = Suspect(Culprit.WORKER, who_died(death), place=place, detail=whole_cause(death.raised))
+    return [worker, *_of_raised(inspector, death.raised)]
+
+
+def _of_queues(inspector: Inspector) -> list[Suspect]:
+    """Return the queues that Session.run waits on, any runner that was not started, and the calling line."""
+    evidence = inspector.witness.evidence
+    queues = awaited_queues(evidence) if evidence else []
+    if not queues:
+        return []
+    suspects = []
+    runners = []
+    for use in queues:
+        made_at = inspector.code.innermost([use.made_at]) if use.made_at else None
+        if not use.upstream:
+            state = "full" if use.adds else "empty"
+            suspects.append(
+                Suspect(Culprit.QUEUE, use.queue, place=made_at, detail=state if len(queues) == 1 else "")
+            )
+        if use.runner_missing:
+            runners.append(Suspect(Culprit.QUEUE_RUNNER, use.queue, place=made_at))
+    called_at = _place_of(inspector, queues[0].called_at)
+    return [*suspects, *runners, Suspect(Culprit.LINE, place=called_at)]
+
+
+def of_exception(inspector: Inspector, op: str = "") -> list[Suspect]:
+    """Return the suspects of the exception that ended the script, if one did."""
+    evidence = inspector.witness.evidence
+    return _of_raised(inspector, evidence.raised, op) if evidence and evidence.raised else []
+
+
+def _of_raised(inspector: Inspector, raised: Raised, op: str = "") -> list[Suspect]:
+    """Return the op that failed and the line that made it, and the line that was running."""
+    oom = _details(inspector.witness, Kind.OOM_DEVICE, Kind.OOM_HOST)
     if not op:
         op = root_cause(raised).op or str(oom.get("op", ""))
     made_at = _quoted_line(inspector, raised)

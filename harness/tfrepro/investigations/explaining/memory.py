@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from tfrepro.diagnosis import graph_growth
 from tfrepro.investigations.explaining import failure
 from tfrepro.investigations.explaining.inspector import Census, Inspector, Look, Row
 from tfrepro.model import Cost, Culprit, Explanation, Kind, Measure, OomSource, Suspect, Topic, Value
@@ -84,6 +85,33 @@ def larger(inspector: Inspector, cost: Cost) -> Explanation:
 
 
 def leak(inspector: Inspector) -> Explanation:
+    """Explain a leak by what a census counts, and by a session's graph that grows, whose size is unknown."""
+    growing = _growing_graph(inspector)
+    finding = inspector.witness.result.finding(Kind.MEMORY_GROWTH)
+    if growing and finding and not finding.details:  # no rise was measured, so there is nothing to count
+        return Explanation(Topic.LEAK, growing)
+    counted = _counted_leak(inspector)
+    if not growing:
+        return counted
+    if not (counted.decided and counted.suspects):
+        return Explanation(Topic.LEAK, growing)
+    # A graph's memory is native, but for its ops' Python objects.
+    first = counted.suspects[0]
+    is_the_graphs = first.kind is Culprit.NATIVE or first.place in [each.place for each in growing]
+    suspects = growing + counted.suspects if is_the_graphs else counted.suspects + growing
+    return Explanation(Topic.LEAK, suspects, compared=counted.compared)
+
+
+def _growing_graph(inspector: Inspector) -> tuple[Suspect, ...]:
+    evidence = inspector.witness.evidence
+    suspects = []
+    for growth in graph_growth(evidence) if evidence else ():
+        place = inspector.code.place(f"{growth.line.file}:{growth.line.line}")
+        suspects.append(Suspect(Culprit.GRAPH_GROWTH, growth.by, place=place, count=growth.times))
+    return tuple(suspects)
+
+
+def _counted_leak(inspector: Inspector) -> Explanation:
     """Explain a leak by what grows between an early census and the fullest one."""
     result = inspector.witness.result
     growth = result.finding(Kind.MEMORY_GROWTH)

@@ -67,7 +67,10 @@ def slower(inspector: Inspector, cost: Cost) -> Explanation:
     if not suspects or main_share < MIN_MAIN_SHARE:
         doubt = "the difference is spread over many kinds of work"
     steps = new_looks[0].seen.steps if cost.measure is Measure.STEP else 0
-    return Explanation(Topic.TIME, tuple(suspects[:MAX_SUSPECTS]), doubt, compared=steps)
+    first_step = cost.measure is Measure.FIRST_STEP
+    return Explanation(
+        Topic.TIME, tuple(suspects[:MAX_SUSPECTS]), doubt, compared=steps, first_step=first_step
+    )
 
 
 def _share_out(

@@ -22,6 +22,8 @@ def method(found: Explanation) -> list[str]:
     """Return what the table's amounts rest on."""
     if found.topic is Topic.TIME and found.compared:
         return [f"Times are for one step, over {count(found.compared, 'profiled step')} a side."]
+    if found.topic is Topic.TIME and found.first_step:
+        return ["Times are for the first step, which traces and compiles."]
     if found.topic is Topic.LEAK and found.compared:
         return [f"Early and late are {count(found.compared, 'step')} apart."]
     if found.topic is Topic.RESULT and not (found.subject or found.place):  # no replay found it
@@ -42,6 +44,15 @@ def advice(found: Explanation) -> list[str]:
     in_own_code = first.place is not None and bool(first.place.code)
     if found.topic is Topic.LEAK and first.kind in THINGS and in_own_code:
         return [f"See whether your own code keeps what {first.place} makes, as in a list or a cache."]
+    if first.kind is Culprit.GRAPH_GROWTH:
+        return [
+            f"Make the ops of {first.place} once, before the loop, and feed them through a placeholder. "
+            "After graph.finalize(), any new op is an error."
+        ]
+    if any(suspect.kind is Culprit.QUEUE_RUNNER for suspect in found.suspects):
+        return [
+            "Call tf.train.start_queue_runners(sess) after the graph is built, and before this Session.run."
+        ]
     if first.kind is Culprit.TRAINING:
         return [
             "Compare the optimizer, the callbacks and the order of the data, which the replay does not see."

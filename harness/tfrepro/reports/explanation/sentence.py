@@ -28,7 +28,8 @@ _DIFFERENCES = {
 def where(found: Explanation) -> str:
     """Return the cause with its place, for an explanation that is decided."""
     if found.topic is Topic.TIME:
-        return _of_time(found.suspects)
+        part = "in the first step, " if found.first_step else ""
+        return part + _of_time(found.suspects)
     if found.topic in (Topic.MEMORY, Topic.LEAK):
         return _of_memory(found)
     if found.topic is Topic.FAILURE:
@@ -90,7 +91,35 @@ def _why_again(suspect: Suspect) -> str:
 
 
 def _of_failure(suspects: Sequence[Suspect]) -> str:
+    """Say where the script failed, and where a thread or a child died, which may be all that failed."""
+    worker = _first_of(suspects, Culprit.WORKER)
+    if worker is None:
+        return _failing_place(suspects)
+    index = suspects.index(worker)
+    own, workers = suspects[:index], suspects[index + 1 :]
+    died = f"{worker.name} died of {worker.detail}"
+    if workers:
+        died = f"{_failing_place(workers)}, where {died}"
+    if not own:
+        return died
+    return f"{_failing_place(own)}; before that, {worker.name} died{_at(worker)} of {worker.detail}"
+
+
+def _of_queue_wait(suspects: Sequence[Suspect]) -> str:
+    queues = [suspect for suspect in suspects if suspect.kind is Culprit.QUEUE]
+    call = _first_of(suspects, Culprit.LINE)
+    runner = _first_of(suspects, Culprit.QUEUE_RUNNER)
+    sentence = f"Session.run{_at(call) if call else ''} waits on a queue"
+    if runner:
+        return f"{sentence}: no queue runner was started for {runner.name}{_made_at(runner)}"
+    sentence += ": " + " or ".join(queue.name + _made_at(queue) for queue in queues)
+    return f"{sentence} is {queues[0].detail}" if queues[0].detail else sentence
+
+
+def _failing_place(suspects: Sequence[Suspect]) -> str:
     first, *others = suspects
+    if first.kind is Culprit.QUEUE:
+        return _of_queue_wait(suspects)
     if first.kind is Culprit.LINE:
         frame = _first_of(others, Culprit.FRAME)
         if frame:
@@ -149,8 +178,11 @@ def _of_memory(found: Explanation) -> str:
             ran_out += f", asking for {mib(failing.new)}"
         parts.append(ran_out)
 
-    holder = _first_of(found.suspects, *THINGS, Culprit.NATIVE)
-    if holder and holder.kind is Culprit.NATIVE:
+    holder = _first_of(found.suspects, *THINGS, Culprit.NATIVE, Culprit.GRAPH_GROWTH)
+    if holder and holder.kind is Culprit.GRAPH_GROWTH:
+        makers = [each.name + _at(each) for each in found.suspects if each.kind is Culprit.GRAPH_GROWTH]
+        parts.append(f"the graph grows, by {_some(makers)}")
+    elif holder and holder.kind is Culprit.NATIVE:
         parts += _native_leak(found.suspects)
     elif holder and found.topic is Topic.LEAK:
         parts.append(f"what piles up is {_uncounted(holder)}{_made_at(holder)}")

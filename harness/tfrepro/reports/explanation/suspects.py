@@ -26,6 +26,11 @@ _NAMES = {
     Culprit.NATIVE: "native memory",
     Culprit.LINE: "your code",
 }
+_NAMED = {
+    Culprit.GRAPH_GROWTH: "graph ops from {}",
+    Culprit.QUEUE: "a wait on the queue {}",
+    Culprit.QUEUE_RUNNER: "the unstarted runner of {}",
+}
 
 
 class Units(NamedTuple):
@@ -52,6 +57,8 @@ def name(suspect: Suspect) -> str:
         return _name_of_things(suspect)
     if suspect.kind is Culprit.INPUT and suspect.name:
         return f"{suspect.name} in {INPUT_PIPELINE}"
+    if suspect.kind in _NAMED:
+        return _NAMED[suspect.kind].format(suspect.name)
     if suspect.kind in _NAMES:
         return _NAMES[suspect.kind]
     return suspect.name or suspect.kind.value

@@ -143,7 +143,8 @@ class Cell:
         if forbidden:
             lines.append(f"it fails because of --fail-on {','.join(dict.fromkeys(forbidden))}")
         for kind, finding in earliest.items():
-            lines.append(f"{kind}: {message(finding.line)}")
+            if all(finding.line != record.result.summary for record in self.records):
+                lines.append(f"{kind}: {message(finding.line)}")
         return lines
 
     def _notes(self) -> list[str]:

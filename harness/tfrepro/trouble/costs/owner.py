@@ -32,6 +32,7 @@ from tfrepro.model import (
 from tfrepro.trouble import turns, work
 from tfrepro.trouble.attempts import CaseAttempts, Records, ended_well, first_failed
 from tfrepro.trouble.costs import changes, ratios
+from tfrepro.trouble.costs.losses import largest_first
 from tfrepro.trouble.protocol import (
     Altered,
     Effort,
@@ -53,15 +54,6 @@ RATIO_BEYOND_DRIFT = 4.0  # past this, a drift in the machine's speed cannot cha
 SMALLEST_SHARE = 1 / 20  # of the original difference; altered code with less has some other, smaller cost
 STEPS_TO_KEEP = 4  # in altered code, for a step time that is not just the first step's
 
-_SEARCH_ORDER = (
-    Measure.STEP,
-    Measure.FIRST_STEP,
-    Measure.SCRIPT,
-    Measure.GROWTH,
-    Measure.HOST_MEMORY,
-    Measure.DEVICE_MEMORY,
-)
-
 
 class CostOwner(Owner[Cost]):
     kind = Cost
@@ -76,6 +68,7 @@ class CostOwner(Owner[Cost]):
         if isinstance(rule.known, Cost):
             rule = replace(rule, threshold=rule.known.threshold)
         found = Found(observations=changes.observe(finished_old, finished_new, rule))
+        found.observations = largest_first(found.observations, finished_new, rule)
         if rule.for_search:
             found.observations = _in_search_order(found.observations, rule)
         judged = []
@@ -135,13 +128,18 @@ class CostOwner(Owner[Cost]):
 
 
 def _in_search_order(observations: list[Observation], rule: Rule) -> list[Observation]:
-    """Sort the figures as a search prefers them. It waits for each one ahead of the first that rose."""
-    order = list(_SEARCH_ORDER)
-    if isinstance(rule.known, Cost):
-        order.insert(0, rule.known.measure)
+    """Put a known cost first, and a leak before a peak. A search waits for those before the first rise."""
+    known = rule.known.measure if isinstance(rule.known, Cost) else None
 
     def rank(observation: Observation) -> int:
-        return order.index(observation.ratio.measure) if observation.ratio else len(order)
+        if observation.ratio is None:
+            return 4
+        measure = observation.ratio.measure
+        if measure is known:
+            return 0
+        if not measure.is_memory:
+            return 1
+        return 2 if measure is Measure.GROWTH else 3
 
     ordered = []
     one_rose = False

@@ -47,11 +47,7 @@ def compare(
     stepped: bool = True,
 ) -> Ratio:
     """Return new over old, by a t-test on logarithms: Welch's, or the paired one. No side may be empty."""
-    threshold = rule.threshold_for(measure)
-    floor = FLOORS[measure]
-    if stepped and measure in NOISY:
-        least_threshold, floor = NOISY[measure]
-        threshold = max(threshold, least_threshold)
+    threshold, floor = least_change(measure, rule, stepped=stepped)
     old_logs = [math.log(max(value, floor / 1000)) for value in old]
     new_logs = [math.log(max(value, floor / 1000)) for value in new]
     old_mean = math.exp(statistics.fmean(old_logs))
@@ -77,6 +73,15 @@ def compare(
     else:
         shift = Shift.UNDECIDED
     return Ratio(measure, shift, old_mean, new_mean, test.low, test.high, samples)
+
+
+def least_change(measure: Measure, rule: Rule, *, stepped: bool) -> tuple[float, float]:
+    """Return the share and the amount, both of which a figure must move by."""
+    threshold = rule.threshold_for(measure)
+    if stepped and measure in NOISY:
+        least_threshold, floor = NOISY[measure]
+        return max(threshold, least_threshold), floor
+    return threshold, FLOORS[measure]
 
 
 def ratio(old: Records, new: Records, measure: Measure, rule: Rule) -> Ratio | None:
