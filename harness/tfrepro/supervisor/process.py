@@ -105,6 +105,7 @@ def write_job(case: Case, streams: Streams, scratch: Path, **overrides: object) 
         **source_of(workload).launch(),
         "scratch": str(scratch),
         "setup": workload.setup,
+        "tf_keras": workload.tf_keras,
         "inspect": workload.inspect,
         "control": workload.controlled,
         "undo": undo_sources(workload.undone),

@@ -12,7 +12,7 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-from . import collector, forensics, in_copy, memory, restores, retracing, reuse, undoing
+from . import collector, forensics, in_copy, legacy_keras, memory, restores, retracing, reuse, undoing
 from .channel import Channel
 from .children import Children
 from .controlled import Controlled, Uncontrolled
@@ -118,6 +118,8 @@ def _attempt(
     forensics.allow_stacks(job["dump_path"], job["dump_signal"], job["supervisor_pid"])
     sys.argv = [job["path"], *job["args"]]
     sys.path[1:1] = job.get("own_folders", ())
+    if job["tf_keras"]:
+        legacy_keras.redirect_own_imports()
     if "connected" in job:
         reuse.mark_connections(job["connected"], watcher)
     inspection.begin()
