@@ -20,7 +20,7 @@ BLANK = attempts(1)[0]
 GPU = Device(Backend.CUDA, name="A GPU")
 
 
-def checked(old, new, device=CPU, **criteria):
+def checked(old, new, device=CPU, keras=("", ""), **criteria):
     """Return the case's comparison. A side is its outputs, or a function from an attempt's job to them."""
 
     def attempt(job):
@@ -28,13 +28,15 @@ def checked(old, new, device=CPU, **criteria):
         outputs = side(job) if callable(side) else side
         return replace(BLANK, case=job.case, repeat=job.repeat, evidence=Evidence(1.0, outputs=outputs))
 
-    def job_of(label):
-        case = replace(BLANK.case, environment=replace(ENVIRONMENT, label=label), device=device)
+    def job_of(label, keras):
+        packages = ENVIRONMENT.packages | ({"keras": keras} if keras else {})
+        environment = replace(ENVIRONMENT, label=label, packages=packages)
+        case = replace(BLANK.case, environment=environment, device=device)
         return Job(case, 1, BLANK.limits, ())
 
     rule = Rule(criteria=Criteria(judge=(Question.RESULTS,), **criteria))
     sampler = Sampler(lambda jobs: list(map(attempt, jobs)))
-    [pair] = check.sample(sampler, [(job_of("old"), job_of("new"))], rule)
+    [pair] = check.sample(sampler, [(job_of("old", keras[0]), job_of("new", keras[1]))], rule)
     return judge(pair, rule).case
 
 

@@ -12,6 +12,9 @@ LEAK_STEPS = 8
 LEAK_SAMPLES = 12
 LEAK_MIB = 32.0
 FLAT_SHARE = 0.1  # a rise is over once memory has stood still for this much of the time, at the end
+GPU_START_S = (
+    10.0  # after the imports, in which a GPU's context, libraries and first compiles take host memory
+)
 
 Points = Sequence[tuple[float, float]]
 
@@ -59,7 +62,7 @@ def by_step(timeline: Timeline, series: str, least: int = SEGMENTS) -> Growth | 
 
 def _by_time(timeline: Timeline) -> Growth | None:
     """Judge what follows the last import, step and known rise: tracing and compiling look like a leak."""
-    since = timeline.steps[-1].at_s if timeline.steps else 0.0
+    since = timeline.steps[-1].at_s if timeline.steps else _end_of_start(timeline.samples)
 
     def free(sample: Sample) -> bool:
         return not (sample.importing or sample.explained) and sample.at_s > since
@@ -76,6 +79,13 @@ def _by_time(timeline: Timeline) -> Growth | None:
     rising = points[start:]
     growth = _growth(rising, max(2 * SEGMENTS, len(points) // 2), "second")
     return growth or Growth(low, high, 0.0, steady=False)
+
+
+def _end_of_start(samples: Sequence[Sample]) -> float:
+    """Return the time up to which work without steps is taken to be starting."""
+    if all(sample.device_mib is None for sample in samples):
+        return 0.0
+    return max((sample.at_s for sample in samples if sample.importing), default=0.0) + GPU_START_S
 
 
 def _growth(points: Points, least: int, unit: str = "step") -> Growth | None:

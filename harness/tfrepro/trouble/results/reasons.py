@@ -15,19 +15,19 @@ def of_changes(changes: Sequence[ChangedResult], untouched: Sequence[ChangedResu
     """`untouched` are the printed and returned values that differ in the ordinary attempts."""
     distinct = without_echoes(changes)
     unexplained = [change for change in distinct if not change.known]
-    reasons = []
-    for setting in unexplained[0].settings if unexplained else ():
-        reasons.append(f"a setting differs: {setting}. To restore it, {setting.remedy}.")
     causes = dict.fromkeys(cause for change in changes for cause in change.known)
-    for cause in causes:
-        reasons.append(_known(cause, [change for change in changes if cause in change.known]))
-    if unexplained:
-        details = _details(unexplained)
-        if causes:
-            details[0] = f"no known change accounts for the rest: {details[0]}"
-        reasons += details
-    else:
+    reasons = [_known(cause, [change for change in changes if cause in change.known]) for cause in causes]
+    if not unexplained:
         reasons.append("no other change was found; apply each remedy, or accept the change with --accept")
+    else:
+        for setting in unexplained[0].settings:
+            reasons.append(f"a setting differs: {setting}. To restore it, {setting.remedy}.")
+        details = _details(unexplained)
+        if causes:  # a layer may differ by one of those
+            details[0] = f"no known change accounts for this: {details[0]}"
+        elif unexplained[0].layers:
+            details.insert(0, _layers(unexplained[0].layers))
+        reasons += details
     if untouched:
         reasons.append(f"where each side trains by itself, {untouched[0]}")
     observations = [Observation(Change.RESULTS_CHANGED, reason, SUBJECT) for reason in reasons]
@@ -59,14 +59,11 @@ def _known(cause: KnownChange, changes: Sequence[ChangedResult]) -> str:
 
 
 def _details(changes: Sequence[ChangedResult]) -> list[str]:
-    lines = []
-    if changes[0].layers:
-        lines.append(_layers(changes[0].layers))
     weights: dict[str, list[ChangedResult]] = {}
     for change in changes:
         if change.of_weights:
             weights.setdefault(moment_of(change), []).append(change)
-    lines += [_weights(group) for group in weights.values()][: MOST_SPELLED_OUT // 2]
+    lines = [_weights(group) for group in weights.values()][: MOST_SPELLED_OUT // 2]
     others = [change for change in changes if not change.of_weights]
     spelled_out = MOST_SPELLED_OUT // 2 if weights else MOST_SPELLED_OUT
     lines += map(str, others[:spelled_out])
