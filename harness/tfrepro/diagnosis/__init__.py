@@ -1,7 +1,7 @@
 """Evidence in, outcome out. Nothing here starts a process or reads a clock."""
 
 from tfrepro.diagnosis.cause import root_cause, whole_cause
-from tfrepro.diagnosis.deaths import fatal_death, who_died
+from tfrepro.diagnosis.deaths import ending_exception, fatal_death, who_died
 from tfrepro.diagnosis.diagnosing import diagnose, not_run, same_slot
 from tfrepro.diagnosis.measures import spread
 from tfrepro.diagnosis.places import OwnCode

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tfrepro.diagnosis.cause import root_cause, signal_name, whole_cause
 from tfrepro.diagnosis.places import file_and_line, is_library
-from tfrepro.model import Death, Evidence, Finding, Kind
+from tfrepro.model import Death, Evidence, Finding, Kind, Raised
 
 # What a launcher raises when a worker has died. It says nothing of why.
 _PASSING_ON = ("CalledProcessError", "BrokenProcessPool", "ChildProcessError")
@@ -19,6 +19,12 @@ def fatal_death(evidence: Evidence) -> Death | None:
     if evidence.deaths and evidence.exit_status and _passes_on(evidence):
         return evidence.deaths[0]
     return None
+
+
+def ending_exception(evidence: Evidence) -> Raised | None:
+    """Return the exception that ended an attempt: a dead worker's if that was passed on, or else its own."""
+    death = fatal_death(evidence)
+    return death.raised if death and death.raised else evidence.raised
 
 
 def _passes_on(evidence: Evidence) -> bool:

@@ -59,8 +59,13 @@ def not_run(reason: str) -> Diagnosis:
 
 
 def _findings(evidence: Evidence, timeline: Timeline) -> tuple[Finding, ...]:
-    from_log = [finding for finding in evidence.log_findings if not _idle_word(finding, evidence)]
-    logged = {finding.kind for finding in from_log}
+    measured = measures.measured_findings(evidence, timeline)
+    from_log = []
+    for finding in evidence.log_findings:
+        is_measured = any(finding.kind is other.kind for other in measured)  # which knows the step of a NaN
+        if not (is_measured or _came_to_nothing(finding, evidence)):
+            from_log.append(finding)
+    logged = {finding.kind for finding in (*from_log, *measured)}
     unlogged = [
         replace(finding, line_number=None)
         for finding in outcome.raised_findings(evidence.raised)
@@ -74,13 +79,14 @@ def _findings(evidence: Evidence, timeline: Timeline) -> tuple[Finding, ...]:
         held = evidence.last_host_mib or evidence.peak_host_mib
         line = "the process tree was ended for its memory" + (f", {held:,.0f} MiB" if held else "")
         seen.append(Finding(Kind.OOM_HOST, line, next_step="Hold less data at once, or use a larger host."))
-    return merge(from_log, unlogged, seen, measures.measured_findings(evidence, timeline))
+    return merge(from_log, unlogged, seen, measured)
 
 
-def _idle_word(finding: Finding, evidence: Evidence) -> bool:
-    """Whether it is a lone "Killed", as a shell prints it, in an attempt where nothing was killed."""
+def _came_to_nothing(finding: Finding, evidence: Evidence) -> bool:
+    """Whether it is a shell's lone "Killed", or a damaged file, in an attempt where nothing died."""
     lone = finding.kind is Kind.OOM_HOST and finding.line == "Killed"
-    return lone and evidence.exit_status == 0 and not (evidence.kernel_oom or evidence.deaths)
+    nothing_died = evidence.exit_status == 0 and not (evidence.kernel_oom or evidence.deaths)
+    return nothing_died and (lone or finding.kind is Kind.DATA_LOSS)
 
 
 def _verdict(

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 
 from tfrepro.diagnosis import growth
 from tfrepro.diagnosis.deaths import child_failure
+from tfrepro.diagnosis.logs import scan_text
 from tfrepro.diagnosis.sessions import with_graph_growth
 from tfrepro.model import TRAINS, Evidence, Finding, Kind, Metrics, Series, Step, Timeline, main_series
 
+_PRINTED_LOSS = re.compile(r"(loss[ :=]{1,12})-?\d[\d.e+-]*", re.IGNORECASE)
 SILENT_AUTOTUNER = (2, 21)
 RECOMPILED_STEPS = 3  # a last short batch, or Keras tracing twice, makes one or two extra compiles
 
@@ -71,9 +73,16 @@ def unmeasured(evidence: Evidence, timeline: Timeline) -> tuple[Kind, ...]:
     # A loss that validation gives says nothing of a training loop whose own is hidden. A session's does,
     # since it is the tensor that is trained on.
     needs_own_loss = Series.of(name).rank == TRAINS and not Series.of(name).in_session
-    if all(step.loss is None for step in (series if needs_own_loss else timeline.steps)):
+    no_loss = all(step.loss is None for step in (series if needs_own_loss else timeline.steps))
+    if no_loss and not _prints_its_loss(evidence):
         blind.add(Kind.NAN_LOSS)
     return tuple(kind for kind in Kind if kind in blind)
+
+
+def _prints_its_loss(evidence: Evidence) -> bool:
+    """Whether the log has a NaN loss, or ends in a progress line that would have shown one."""
+    as_if_nan = scan_text(_PRINTED_LOSS.sub(r"\1nan", evidence.log_tail))
+    return any(finding.kind is Kind.NAN_LOSS for finding in (*evidence.log_findings, *as_if_nan))
 
 
 def _autotunes_silently(evidence: Evidence) -> bool:

@@ -37,7 +37,7 @@ class Verdict(StrEnum):
 
 
 class Kind(StrEnum):
-    """What a finding is about. The last four are measured; the rest are read from the log."""
+    """What a finding is about. The last four are measured; the rest, and a NaN too, are read from the log."""
 
     OOM_DEVICE = "oom_device"
     OOM_HOST = "oom_host"
@@ -46,6 +46,7 @@ class Kind(StrEnum):
     IMPORT_FAILURE = "import_failure"
     COLLECTIVE_FAILURE = "collective_failure"
     XLA_UNSUPPORTED = "xla_unsupported"
+    DATA_LOSS = "data_loss"
     NATIVE_ABORT = "native_abort"
     GRAPPLER_FAILURE = "grappler_failure"
     RESTORE_FAILURE = "restore_failure"

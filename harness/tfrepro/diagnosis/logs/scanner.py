@@ -1,6 +1,7 @@
 """Scan a log as a stream, and fold its matches into one finding per kind, the likeliest cause first."""
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -16,6 +17,7 @@ _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 _KINDS = {kind: position for position, kind in enumerate(Kind)}
 _HOST_ALLOCATOR = ("allocator_tensor_host", "allocator_exhausted_host")
+_LAUNCH_FAILED = re.compile(r"launch[ _]?fail", re.IGNORECASE)
 _MEASURED = (Kind.RECOMPILE, Kind.MEMORY_GROWTH, Kind.NAN_LOSS)
 
 
@@ -179,6 +181,8 @@ class Scanner:
         elif row.name == "operation_took" and self._last_alarm:
             longest = float(self._last_alarm.details.get("seconds", 0))
             self._last_alarm.details["seconds"] = max(longest, text.seconds_in(record) or 0)
+        elif row.name == "reason_of_data_loss" and "data_loss_error" in self._tallies:
+            self._tallies["data_loss_error"].details.setdefault("reason", text.excerpt(record, 0))
         elif row.name == "ignore_cudart" and not self._expect_gpu:
             self._retract("cudart_missing")
         elif row.name == "rendezvous_unstuck":
@@ -248,9 +252,25 @@ def _assign_to_host(findings: list[Finding]) -> list[Finding]:
     ]
 
 
+def _setup_before_its_failure(findings: list[Finding]) -> list[Finding]:
+    """Move a set-up error above a launch that failed after it. A warning, which healthy runs print, stays."""
+    by_kind = {finding.kind: finding for finding in findings}
+    setup, fault = by_kind.get(Kind.GPU_SETUP), by_kind.get(Kind.GPU_FAULT)
+    if not (setup and fault and setup.line_number) or _weight(setup) is Weight.WARNING:
+        return findings
+    is_launch = fault.details.get("signature") == "gpu_call_failed" or _LAUNCH_FAILED.search(fault.line)
+    follows = setup.line_number <= (fault.line_number or math.inf)
+    if not (is_launch and follows) or findings.index(setup) < findings.index(fault):
+        return findings
+    others = [finding for finding in findings if finding is not setup]
+    others.insert(others.index(fault), setup)
+    return others
+
+
 def merge(*groups: Iterable[Finding]) -> tuple[Finding, ...]:
     """Return one finding per kind, with its most informative line, the likeliest cause first."""
     by_kind: dict[Kind, list[Finding]] = {}
     for finding in _assign_to_host(list(chain(*groups))):
         by_kind.setdefault(finding.kind, []).append(finding)
-    return tuple(sorted(map(_fold, by_kind.values()), key=_likeliest_first))
+    ranked = sorted(map(_fold, by_kind.values()), key=_likeliest_first)
+    return tuple(_setup_before_its_failure(ranked))

@@ -74,6 +74,12 @@ _TEXT: dict[Kind, dict[str, tuple[str, ...]]] = {
     },
     Kind.COLLECTIVE_FAILURE: {"node": _NODE},
     Kind.XLA_UNSUPPORTED: {"node": _NODE, "op": _OP},
+    Kind.DATA_LOSS: {
+        "node": _NODE,
+        "op": _OP,
+        "file": (r"(?:open table file|TensorBundle at) ([^\s]{1,300}?):? ",),
+    },
+    Kind.NAN_LOSS: {},
     Kind.NATIVE_ABORT: {
         "signal": (r"\b(SIG[A-Z]{3,4})\b",),
         "status": (r"\b(0x[Cc]0000[0-9A-Fa-f]{3})\b",),
@@ -103,6 +109,7 @@ _TEXT: dict[Kind, dict[str, tuple[str, ...]]] = {
 }
 _INTEGERS = {
     "xid": r"Xid \([^)]{1,40}\): (\d{1,4})",
+    "offset": r"record at (\d{1,18})",
     "traces": r"(\d{1,6}) out of the last \d",
     "calls": r"out of the last (\d{1,6}) calls",
 }
@@ -201,6 +208,8 @@ def extract(kind: Kind, text: str, at: int) -> Details:
     for key, pattern in _INTEGERS.items():
         if found := re.search(pattern, text):
             details[key] = int(found[1])
+    if kind is Kind.NAN_LOSS:  # the rest of its line is the script's own
+        return details
     if (size := _bytes_in(text)) is not None:
         details["bytes"] = size
     if (seconds := seconds_in(text)) is not None:

@@ -7,7 +7,7 @@ files, may match it by failing somewhere else.
 import ast
 import re
 
-from tfrepro.diagnosis import root_cause
+from tfrepro.diagnosis import ending_exception, root_cause
 from tfrepro.model import Activity, Evidence, Kind, Outcome, Raised, Record, Signature, shortened
 from tfrepro.trouble.failures import places
 from tfrepro.trouble.protocol import Altered
@@ -83,7 +83,7 @@ def _has_other_numbers(record: Record, altered: Altered) -> bool:
 
 def _error(record: Record) -> Raised | None:
     if record.result.outcome is Outcome.ERROR and record.evidence:
-        return record.evidence.raised
+        return ending_exception(record.evidence)
     return None
 
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from tfrepro.diagnosis import NAMELESS, signatures
+from tfrepro.diagnosis import NAMELESS, ending_exception, signatures
 from tfrepro.diagnosis.places import is_library
 from tfrepro.model import Failure, Kind, Outcome, Record, Signature, SourceKind, Status, Workload
 from tfrepro.trouble.attempts import Records
@@ -96,7 +96,7 @@ def _fails_its_own_check(record: Record) -> bool:
     """Whether the script chose to fail, as for a low accuracy. That comes at one step, even by chance."""
     if record.result.outcome is not Outcome.ERROR:
         return False
-    raised = record.evidence.raised if record.evidence else None
+    raised = ending_exception(record.evidence) if record.evidence else None
     if raised is None or raised.type == "AssertionError":
         return True
     is_own_line = bool(raised.frames) and not is_library(raised.frames[-1].file)

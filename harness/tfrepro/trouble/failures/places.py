@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tfrepro.catalog import syntax
-from tfrepro.diagnosis import fatal_death
+from tfrepro.diagnosis import ending_exception
 from tfrepro.model import Activity, Frame, Outcome, Record
 from tfrepro.trouble.attempts import Records
 from tfrepro.trouble.source import OwnFrame, Source
@@ -43,10 +43,8 @@ def stacks(record: Record) -> list[Stack]:
     if evidence is None:
         return []
     if record.result.outcome is Outcome.ERROR:
-        death = fatal_death(evidence)
-        if death and death.raised:
-            return [death.raised.frames]
-        return [evidence.raised.frames if evidence.raised else evidence.exit_frames]
+        raised = ending_exception(evidence)
+        return [raised.frames if raised else evidence.exit_frames]
     return [thread.frames for thread in evidence.threads]
 
 
