@@ -1,4 +1,4 @@
-"""Sharing out a GPU's time. The events are named as in a trace that JAX made on an NVIDIA H200."""
+"""Sharing out a GPU's time. The events are named as in traces that JAX made on an NVIDIA H200 and H100."""
 
 import pytest
 
@@ -13,4 +13,13 @@ def test_a_kernel_is_charged_to_its_scope_and_the_runtimes_bookkeeping_is_no_op(
     assert shares(lines, [(0, 5)]) == {
         ("op", "custom-call.1", "jit(step)/wide/dot_general"): pytest.approx(2),
         ("python", "", ""): pytest.approx(3),
+    }
+
+
+def test_the_kernels_of_a_cuda_graph_are_told_apart():
+    stats = {"tf_op": "XlaModule:", "hlo_op": "command_buffer_1"}
+    kernels = [Event(0, 1, "wrapped_tanh", stats), Event(1, 3, "input_reduce_fusion", stats)]
+    assert shares([("GPU", kernels)], [(0, 3)]) == {
+        ("op", "wrapped_tanh", ""): pytest.approx(1),
+        ("op", "input_reduce_fusion", ""): pytest.approx(2),
     }

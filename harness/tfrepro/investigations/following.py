@@ -79,7 +79,7 @@ def follow(
 
 def changed_results(sampler: Sampler, good: Job, bad: Job, criteria: Criteria) -> tuple[ChangedResult, ...]:
     """Return the results that differ between two cases, as `check` would find them."""
-    look = _look(sampler, ResultOwner(), good, bad, Rule(criteria=criteria))
+    look = _look(sampler, ResultOwner(), good, bad, Rule(criteria=criteria, names_causes=False))
     return cast(tuple[ChangedResult, ...], tuple(look.found.troubles))
 
 

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfrepro.catalog import source_of
+from tfrepro.investigations.switches import legacy_keras_applies
 from tfrepro.model import (
     CHECK_BUDGET_S,
+    LEGACY_KERAS,
     MAX_ROUNDS,
     REDACTED,
     THRESHOLD,
@@ -54,7 +56,7 @@ def after_check(
     for cause in comparison.causes:
         case = cases[cause.cases[0]]
         old, new = (records.get(attempt) for attempt in cause.attempts)
-        if old and new and _has_clear_old_side(case) and _moves_to_keras_3(old, new):
+        if old and new and _has_clear_old_side(case) and legacy_keras_applies(old, new):
             with_keras_2 = _with_keras_2(options, run)
         command = ""
         if case.change is Change.INCONCLUSIVE or (case.out_of_time and not case.troubles):
@@ -129,14 +131,10 @@ def _accepting(options: CheckOptions, names: Sequence[str]) -> CheckOptions:
     return replace(options, criteria=replace(options.criteria, accept=accept))
 
 
-def _moves_to_keras_3(old: Record, new: Record) -> bool:
-    return bool(old.keras) and not old.ran_keras_3 and new.ran_keras_3
-
-
 def _with_keras_2(options: CheckOptions, run: Run) -> str:
     """Return the same check, with Keras 2 on the new TensorFlow."""
     given = run.manifest.options
-    new_side = replace(options.new_side, switch=(*options.new_side.switch, "legacy_keras"))
+    new_side = replace(options.new_side, switch=(*options.new_side.switch, LEGACY_KERAS))
     own = replace(options, new_side=new_side, criteria=replace(options.criteria, accept=()))
     environments = CheckEnvironments(*given.env[: 1 if options.upgrade else 2])
     without = ["threshold"] if options.threshold == THRESHOLD else []

@@ -154,7 +154,10 @@ def _classify(thread: str, event: Event, layer: str) -> Key | None:
         node, _, kernel = str(stats.get("tf_op", "")).partition(":")
         if node == "XlaModule":  # it stands for any instruction that has no op's type
             node = str(stats.get("name", ""))
-        return "kernel" if thread == "GPU" else "op", str(stats.get("hlo_op") or kernel or name), node
+        instruction = str(stats.get("hlo_op", ""))
+        if thread == "GPU" and instruction.startswith("command_buffer"):  # a CUDA graph of many kernels
+            instruction = ""
+        return "kernel" if thread == "GPU" else "op", instruction or kernel or name, node
     if name.startswith("ThenExecuteCallback:"):  # the bookkeeping of XLA's GPU runtime, named like an op
         return None
     if "IteratorGetNext" in name and not name.startswith("Iterator::"):
