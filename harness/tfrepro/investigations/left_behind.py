@@ -41,7 +41,8 @@ def _complaints(record: Record) -> str:
     messages = [evidence.exit_reason]
     if evidence.raised:
         messages += [evidence.raised.message, evidence.raised.cause, evidence.raised.context or ""]
-    messages += [death.exception for death in evidence.deaths]
+    for death in evidence.deaths:
+        messages += [death.raised.message, death.raised.cause] if death.raised else [death.exception]
     # TensorFlow quotes stacks in its messages, and the files in those are code.
     return re.sub(r'File "[^"]*"', "", "\n".join(messages))
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from tfrepro.diagnosis import signatures
+from tfrepro.diagnosis import ending_exception, signatures
 from tfrepro.model import Evidence, Kind, Outcome, Raised, Raiser, Record
 
 _OP_ERROR = "tensorflow.python.framework.errors_impl.OpError"
@@ -128,7 +128,7 @@ class Signs:
     @property
     def _raised(self) -> Raised | None:
         if self.record.result.outcome is Outcome.ERROR and self.record.evidence:
-            return self.record.evidence.raised
+            return ending_exception(self.record.evidence)
         return None
 
     @property

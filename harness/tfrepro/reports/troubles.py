@@ -65,7 +65,7 @@ class FailureWording(Wording):
         what = failure.signature.what
         if not failure.steady:
             what += f" (in {failure.shown} of {failure.attempts} attempts)"
-        return text.one_line(f"{what}: {self._evidence(attempt)}", 200)
+        return text.one_line(f"{what}: {self._evidence(attempt)}", 500)
 
     def method(self) -> str:
         failure = self.trouble

@@ -154,4 +154,6 @@ def _lines(evidence: Evidence) -> Iterator[str]:
     yield from evidence.exit_reason.splitlines()
     for death in evidence.deaths:
         yield death.exception
+        if death.raised:
+            yield from f"{death.raised.message}\n{death.raised.cause}".splitlines()
     yield from reversed(evidence.log_tail.splitlines())
