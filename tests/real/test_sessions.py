@@ -76,13 +76,14 @@ def test_a_graph_that_grows_is_a_leak_at_the_line_that_adds_to_it(investigate):
             for number in range(25):
                 session.run(tf.assign(image, np.ones(4, "float32")))
                 if number < 4:
-                    session.run(image * 2)
+                    tf.train.Saver()
     """
     inspector = inspector_of(investigate(V1.replace("    ", " " * 8) + source))
     assert inspector.witness.result.finding(Kind.MEMORY_GROWTH)
-    assert [growth.times for growth in inspector.witness.evidence.graph_growth] == [25, 4]
+    lines = inspector.witness.evidence.graph_growth
+    assert [(growth.by, growth.times) for growth in lines] == [("tf.assign", 25), ("tf.train.Saver", 4)]
     [suspect] = [each for each in memory.leak(inspector).suspects if each.kind is Culprit.GRAPH_GROWTH]
-    assert (suspect.name, suspect.count) == ("tf.assign", 25)  # the product was made only early on
+    assert (suspect.name, suspect.count) == ("tf.assign", 25)  # savers were made only early on
     assert suspect.place.code.startswith("session.run(tf.assign")
 
 
@@ -122,3 +123,17 @@ def test_a_hang_names_the_queue_and_the_runners_that_did_not_start(
     assert [use.queue for use in queues if not use.upstream] == [queue]
     assert [use.queue for use in queues if use.runner_missing] == missing_runners
     assert queues[0].called_at.line == len((tmp_path / "script.py").read_text().splitlines())
+
+
+@pytest.mark.long
+def test_a_thread_that_polls_the_session_hides_no_hang(tmp_path, tensorflow_python):
+    source = """
+        import threading, time
+        def poll(size=tf.get_collection("queue_runners")[1].queue.size()):
+            while not time.sleep(0.5):
+                session.run(size)
+        threading.Thread(target=poll, daemon=True).start()
+        session.run(points)
+    """
+    done = attempt(tmp_path, V1, QUEUES, source, python=tensorflow_python, blocked_s=2, deadline_s=60)
+    assert (done.result.outcome, done.result.stage, done.evidence.steps) == ("hang", Stage.QUEUE_WAIT, 0)

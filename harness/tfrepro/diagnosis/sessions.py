@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from tfrepro.diagnosis.places import file_and_line
-from tfrepro.diagnosis.stage import runs_an_op
-from tfrepro.model import Activity, Evidence, Finding, GraphGrowth, Kind, QueueUse
+from tfrepro.diagnosis.stage import joins_others, runs_an_op
+from tfrepro.model import Activity, Evidence, Finding, Frame, GraphGrowth, Kind, QueueUse, ThreadStack
 
 TIMES_BESIDE_A_LEAK = 3  # that a line must add ops, to be blamed for memory that was seen to rise
 TIMES_ALONE = 20  # likewise, to be a finding by itself
@@ -36,7 +36,15 @@ def awaited_queues(evidence: Evidence) -> list[QueueUse]:
     """
     if evidence.activity is not Activity.BLOCKED or any(map(runs_an_op, evidence.threads)):
         return []
-    return [use for use in evidence.queues if use.runner_missing or not use.upstream]
+    queues = [use for use in evidence.queues if use.runner_missing or not use.upstream]
+    if queues and evidence.threads and not _is_held_up_by(queues[0].called_at, evidence.threads[0]):
+        return []  # a feeder always ends up waiting, once the main thread is stuck on something else
+    return queues
+
+
+def _is_held_up_by(call: Frame, main: ThreadStack) -> bool:
+    lines = [file_and_line(frame) for frame in main.frames if not frame.native]
+    return file_and_line(call) in lines or joins_others(main)
 
 
 def queue_wait(queues: list[QueueUse]) -> str:

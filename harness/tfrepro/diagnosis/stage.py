@@ -165,6 +165,12 @@ def runs_an_op(thread: ThreadStack) -> bool:
     return bool(_IN_KERNEL.search(names) or _AWAITING_INPUT.search(names)) or "/script_ops.py:" in names
 
 
+def joins_others(thread: ThreadStack) -> bool:
+    """Whether the thread waits for other threads to end."""
+    names = _names(thread.frames)
+    return bool(_JOINING.search(names)) or "/coordinator.py:" in names
+
+
 def telling_frame(thread: ThreadStack) -> Frame | None:
     """Return the native frame that says most about a thread: a kernel's, or else the innermost library's."""
     frames = [frame for frame in thread.frames if "/tfrepro/worker/" not in frame.file]

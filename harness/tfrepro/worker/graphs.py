@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import os
 import re
@@ -18,7 +19,7 @@ _QUEUES = re.compile(r"\w+Queue(V2)?$")
 _WAITS = re.compile(r"Queue(Dequeue|Enqueue)|ReaderRead")
 _NAMED_AS_LOSS = re.compile(r"(^|[/_])(loss|cost)(_\d+)?(/value)?:0$", re.IGNORECASE)
 _WRAPPERS = re.compile(r"python[\\/]util[\\/]|contextlib\.py$")
-_NAMESPACES = ("", "nn", "train", "summary", "image", "math", "random", "losses", "layers", "metrics")
+_NAMESPACES = ("", "nn", "train", "summary", "image", "math", "random", "losses", "metrics")
 
 
 class Gradients:
@@ -116,14 +117,18 @@ def stored_frame(function: str, file: str, line: int) -> dict[str, object]:
     return {"function": function, "file": file.encode(errors="replace").decode(), "line": line}
 
 
+@functools.lru_cache(None)
 def _public_name(function: str, file: str) -> str:
     """Return a function's name in `tf.compat.v1`, or a method's own. An operator has none."""
     v1 = sys.modules["tensorflow"].compat.v1
+    # A constructor's frame does not name its class, but its file often does, as saver.py.
+    name = os.path.basename(file).partition(".")[0].title() if function == "__init__" else function
     for namespace in _NAMESPACES:
         with contextlib.suppress(Exception):  # it is not there, or is no Python function
-            public = getattr(getattr(v1, namespace) if namespace else v1, function)
+            public = getattr(getattr(v1, namespace) if namespace else v1, name)
+            public = public.__init__ if function == "__init__" else public
             if inspect.unwrap(public).__code__.co_filename == file:
-                return ".".join(filter(None, ["tf", namespace, function]))
+                return ".".join(filter(None, ["tf", namespace, name]))
     if function.startswith("_") or "wrapper" in function or function.endswith("_op"):
         return ""
     return f"{function}()"

@@ -144,7 +144,7 @@ class Sessions:
                 result = original(*args, **kwargs)
         finally:
             self._thread.is_running = False
-        if not self._in_other_step() and (call.fetches.trains or _is_called_by(frame)):
+        if not self._in_other_step() and _is_step(call, frame):
             self._report(call, frame, began, result)
         return result
 
@@ -157,7 +157,7 @@ class Sessions:
             this_pass.clear()
         this_pass.add(place)
         self._stepper.repeat(kind, "", place, began, call.examples(), call.loss(result), counts=begins_pass)
-        if threading.current_thread() is threading.main_thread():  # others' calls come in no fixed order
+        if _in_main_thread():  # others' calls come in no fixed order
             self._outputs.returned(place, "Session.run", result, frame)
             self._stepper.leave_out(place)
 
@@ -175,6 +175,18 @@ class Sessions:
                 lines[line["file"], line["line"]].append((line, maker))
         for (line_of_last, last_maker), *_ in lines.values():
             self._channel.send("graph_grew", at_line=line_of_last, by=last_maker)
+
+
+def _is_step(call: _Call, frame: FrameType) -> bool:
+    """A thread that only feeds a queue or polls a counter makes no steps, or it could hide a hang."""
+    if call.fetches.trains:
+        return True
+    runs_a_model = call.fetches.has_weights and bool(call.feeds)
+    return (runs_a_model or _in_main_thread()) and _is_called_by(frame)
+
+
+def _in_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
 def _is_called_by(frame: FrameType) -> bool:

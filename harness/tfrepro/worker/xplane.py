@@ -141,7 +141,8 @@ def _innermost(thread: str, events: list[Event]) -> Iterator[tuple[float, float,
         now = event.start
         _, outer, layer = stack[-1] if stack else (0, None, "")
         if event.name.startswith(MARK):
-            stack.append((event.end, outer, event.name))
+            is_traced = outer is not None and outer[0] == "tracing"
+            stack.append((event.end, ("tracing", "", event.name) if is_traced else outer, event.name))
         elif (outer or ("",))[0] not in ("wait", "compiling"):
             key = _classify(thread, event, layer)
             if key and not (key[0] == "runtime" and outer and outer[0] in ("op", "input")):
@@ -168,7 +169,7 @@ def _classify(thread: str, event: Event, layer: str) -> Key | None:
     if _COMPILING.search(name) and not op:
         return "compiling", "", ""
     if name == "tf.function-graph_building":
-        return "tracing", "", ""
+        return "tracing", "", layer
     return ("runtime", "", "") if name in _RUNTIME and not feeds else None
 
 
