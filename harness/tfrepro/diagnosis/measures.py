@@ -138,5 +138,5 @@ def _nan_loss(steps: Sequence[Step], main: str) -> Finding | None:
         f"the loss was {first.loss} {when} step {number}",
         count=len(bad),
         details={"step": number},
-        next_step="Find the first bad op with tf.debugging.enable_check_numerics().",
+        next_step="Find the op that made it with tfrepro explain.",
     )

@@ -86,6 +86,7 @@ class Suspect:
     count: int | None = None
     share: float | None = None  # of the difference, or of all that was held
     kernel: str = ""  # that ran the op, if a profile names it
+    gradient: bool = False  # it is the op's gradient that is meant
 
 
 class Arises(StrEnum):
@@ -98,6 +99,7 @@ class Arises(StrEnum):
     # The same inputs give another value elsewhere.
     COMPILED = "compiled"  # when the op runs eagerly, and not in a graph or under XLA
     SIDES = "sides"  # on the other side, where both run the op eagerly
+    REWRITTEN = "rewritten"  # on the other side, where its line runs other ops or has other constants
     UNKNOWN = "unknown"  # it is not finite, and the op's inputs do not show why
 
 
@@ -116,8 +118,9 @@ class WrongValue:
     xla: bool = False  # the op ran under XLA
     in_keras: bool = False  # Keras called the op, and not the user's own line
     masked: bool = False  # a tf.where drops it from the forward pass, but not from the gradient
+    source: str = ""  # of data: "batch" for the input pipeline, "variable", or empty if Python gave it
     on_old_side: bool = False  # it is the old side's graph that differs from its eager ops
-    losses: tuple[float, ...] = ()  # the least and the last finite loss, if the loss had blown up by then
+    losses: tuple[float, ...] = ()  # the first and the last finite loss, if the loss had blown up by then
 
     @property
     def is_mathematical(self) -> bool:

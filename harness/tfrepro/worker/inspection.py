@@ -21,6 +21,8 @@ _INSPECTORS = {
     "time": "profiler:Profiler",
     "memory": "ledger:Ledger",
     "layers": "replay:Replay",
+    "nans": "nans:Nans",
+    "ops": "op_differences:OpDifferences",
     "traces": "traces:Traces",
     "crash": "inspection:Crash",
     "printing": "origins:Printing",

@@ -13,19 +13,23 @@ from .nests import first_leaf
 from .runtime import Runtime
 
 MARK = "tfrepro layer "  # names the profiler's event around a layer that runs eagerly
+# What every new layer calls, in Keras 3, its first releases and Keras 2. Keras reads `__init__`'s signature.
+_MAKING = ("_initialize_tracker", "_initializer_tracker", "_init_set_name")
 
 
 class Layers:
     def __init__(self, watcher: ImportWatcher, runtime: Runtime) -> None:
         self.facts: dict[str, dict[str, str]] = {}  # by name: where it was made, and its shapes
         self._inside = [False]  # for each layer that is running, whether it is one of Keras's own
+        self.running = [""]  # their names
         self.marks = False
         self._runtime = runtime
         self._scopes: dict[str, str] = {}
         self._made: dict[int, str] = {}
         self._shapes: dict[int, str] = {}
         self._namesakes: dict[str, list[str]] = {}  # the lines that made the layers of one name
-        patch(watcher, KERAS_ROOTS, LAYERS, {"__init__": self._init, "__call__": self._call}, "layers")
+        hooks = {**dict.fromkeys(_MAKING, self._init), "__call__": self._call}
+        patch(watcher, KERAS_ROOTS, LAYERS, hooks, "layers")
 
     def of(self, node: str) -> str:
         """Return the layer of a graph's node or of its gradient, or ""."""
@@ -62,12 +66,14 @@ class Layers:
         name, graph = self._label(layer), self._runtime.graph()
         facts = self.facts.setdefault(name, self.about(layer))
         self._inside.append(type(layer).__module__.startswith(("keras.", "tf_keras.", "tensorflow.")))
+        self.running.append(name)
         try:
             trace = sys.modules["tensorflow"].profiler.experimental.Trace if self.marks else None
             with trace(MARK + name) if trace else contextlib.nullcontext():
                 result = original(*args, **kwargs)
         finally:
             self._inside.pop()
+            self.running.pop()
         with contextlib.suppress(Exception):  # whatever a layer takes and returns
             shapes = [f"{type(layer).__name__}, input {_shape(first_leaf(args[1:]))}"]
             shapes += [f"weights {_shape(weight)}" for weight in layer.weights[:1]]

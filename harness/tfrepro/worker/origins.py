@@ -32,15 +32,11 @@ class Printing(_Origins):
     """Its option `text` is an example of the line, or the beginning of one if it ends in three dots."""
 
     def begin(self) -> None:
-        self._wanted = _form(self.options["text"].rstrip(". "))
-        sys.stdout = _Stream(sys.stdout, self._see)
-        sys.stderr = _Stream(sys.stderr, self._see)
+        sys.stdout = LineStream(sys.stdout, self._see)
+        sys.stderr = LineStream(sys.stderr, self._see)
 
     def _see(self, line: str) -> None:
-        form = _form(line.rstrip(". "))
-        is_its_end = self.options["text"].endswith("...") and form.startswith(self._wanted)
-        is_its_start = line.count("[") > line.count("]") and self._wanted.startswith(form)  # of an array
-        if form == self._wanted or is_its_end or is_its_start:
+        if is_like(line, self.options["text"]):
             self.note()
 
 
@@ -71,7 +67,7 @@ class Loading(_Origins):
         return original(*args, **kwargs)
 
 
-class _Stream:
+class LineStream:
     """Shows each whole line to `see`."""
 
     def __init__(self, stream: Any, see: Callable[[str], None]) -> None:
@@ -88,6 +84,15 @@ class _Stream:
         for line in lines:
             self._see(line)
         return written
+
+
+def is_like(line: str, example: str) -> bool:
+    """Whether a line differs from an example only in its numbers."""
+    form = _form(line.rstrip(". "))
+    wanted = _form(example.rstrip(". "))
+    is_its_end = example.endswith("...") and form.startswith(wanted)
+    is_its_start = line.count("[") > line.count("]") and wanted.startswith(form)  # of an array
+    return form == wanted or is_its_end or is_its_start
 
 
 def _form(text: str) -> str:

@@ -1,6 +1,6 @@
 """Say where a trouble comes from. docs/explain.md has the methods."""
 
-from tfrepro.investigations.explaining import compiles, failure, layers, memory, speed
+from tfrepro.investigations.explaining import compiles, failure, memory, ops, results, speed
 from tfrepro.investigations.explaining.inspector import Inspector
 from tfrepro.investigations.search import Investigation
 from tfrepro.model import ChangedResult, Cost, Explanation, Failure, Kind, Measure, Outcome, Signature
@@ -14,7 +14,7 @@ def explain(investigation: Investigation) -> Explanation:
     trouble = tracker.trouble
     match trouble:
         case ChangedResult():
-            return layers.first_difference(inspector, trouble)
+            return results.changed(inspector, trouble)
         case Cost(is_about_time=True):
             return speed.slower(inspector, trouble)
         case Cost(measure=Measure.GROWTH):
@@ -27,6 +27,8 @@ def explain(investigation: Investigation) -> Explanation:
             return memory.leak(inspector)
         case Failure(signature=Signature(what=Kind.RECOMPILE | Kind.RETRACING)):
             return compiles.repeated(inspector, trouble)
+        case Failure(signature=Signature(what=Kind.NAN_LOSS)):
+            return ops.of_nan_loss(inspector, trouble)
         case Failure():
             return failure.located(inspector, trouble)
     raise Undecided(f"tfrepro has no way to look into this: {trouble}")

@@ -45,10 +45,7 @@ def located(inspector: Inspector, failure: Failure) -> Explanation:
         suspects = _of_finding(record, what)
     if suspects:
         return Explanation(Topic.FAILURE, tuple(suspects))
-    doubt = "no line, op or frame is known for it"
-    if what == Kind.NAN_LOSS:
-        doubt += "; tf.debugging.enable_check_numerics() finds the first op with a NaN"
-    return Explanation(Topic.FAILURE, doubt=doubt)
+    return Explanation(Topic.FAILURE, doubt="no line, op or frame is known for it")
 
 
 def _of_error(inspector: Inspector, op: str) -> list[Suspect]:

@@ -10,7 +10,7 @@ import msgspec
 
 from tfrepro import store
 from tfrepro.investigations.search import Investigation
-from tfrepro.model import Culprit, Inspection, Limits, Place, Record, Suspect, Value
+from tfrepro.model import Arises, Culprit, Inspection, Limits, Place, Record, Suspect, Value
 from tfrepro.supervisor import INSPECTION_FILE, LOG_FILE
 from tfrepro.trouble.sampler import experiment_job
 
@@ -75,6 +75,35 @@ class Graph:
 
 
 @dataclass(frozen=True)
+class OpSite:
+    op: str  # for a gradient, the forward op
+    place: str
+    function: str
+    layer: str
+    in_keras: bool
+    gradient: bool
+
+
+@dataclass(frozen=True)
+class SeenOp:
+    """An op that gave a wrong value. Its fields are those of a `WrongValue`."""
+
+    arises: Arises
+    value: str
+    site: OpSite | None = None
+    expected: str = ""
+    given: tuple[str, ...] = ()
+    dtype: str = ""
+    step: int | None = None
+    xla: bool = False
+    masked: bool = False
+    source: str = ""
+    losses: tuple[float, ...] = ()  # the first and the last that were finite
+    then: OpSite | None = None  # the op that made a NaN of its infinity
+    problem: str = ""  # why the op is not known
+
+
+@dataclass(frozen=True)
 class Inspected:
     """inspection.json. Each of the worker's inspectors fills its own fields."""
 
@@ -84,6 +113,9 @@ class Inspected:
     censuses: tuple[Census, ...] = ()
     allocated: tuple[Row, ...] = ()
     uses: tuple[Use, ...] = ()
+    ops: tuple[SeenOp, ...] = ()
+    agreed: int = 0  # ops
+    gaps: tuple[str, ...] = ()  # why some could not be compared
     traces: tuple[Trace, ...] = ()
     lines: tuple[str, ...] = ()  # the user's, that print, write or load something
     functions: dict[str, Graph] = field(default_factory=dict)

@@ -19,7 +19,7 @@ EXCHANGE = ".replay"  # holds the user's weights and data, so it goes as soon as
 MARGIN = 10  # over the rounding of one op, which each layer adds to
 # What a replay replaces by the recorded one, so that no later difference comes of it.
 _GIVEN = (Culprit.INPUTS, Culprit.WEIGHTS, Culprit.TRAINING)
-_NO_MODEL = "it uses no Keras model whose layers could be compared"
+NO_MODEL = "it uses no Keras model whose layers could be compared"
 
 
 @dataclass
@@ -67,14 +67,14 @@ def _by_replay(inspector: Inspector, change: ChangedResult) -> Explanation:
     recording = _look(inspector, folder, old=True, records=True)
     if not recording.seen.uses:
         shutil.rmtree(folder)
-        return Explanation(Topic.RESULT, doubt=recording.seen.problem or _NO_MODEL, place=place)
+        return Explanation(Topic.RESULT, doubt=recording.seen.problem or NO_MODEL, place=place)
     control = _look(inspector, folder, old=True, records=False).seen
     replay = _look(inspector, folder, old=False, records=False).seen
     shutil.rmtree(folder)
     if not any(use.checks for use in replay.uses):
-        return Explanation(Topic.RESULT, doubt=replay.problem or _NO_MODEL, place=place)
+        return Explanation(Topic.RESULT, doubt=replay.problem or NO_MODEL, place=place)
 
-    limit = max(change.tolerance, _rounding(inspector))
+    limit = limit_for(inspector, change)
     explanations = []
     for control_use, use in zip(control.uses, replay.uses, strict=False):
         if control_use.place == use.place:
@@ -96,6 +96,11 @@ def _strength(explanation: Explanation) -> int:
     if not explanation.decided:
         return 0
     return 1 if explanation.suspects[0].kind in _GIVEN else 2
+
+
+def limit_for(inspector: Inspector, change: ChangedResult) -> float:
+    """Return the relative difference beyond which a layer or an op differs."""
+    return max(change.tolerance, _rounding(inspector))
 
 
 def _rounding(inspector: Inspector) -> float:

@@ -1,6 +1,7 @@
 """The lines under an explanation's table: the code at each place, how it was found, and what to do."""
 
 from tfrepro.model import Culprit, Explanation, Topic
+from tfrepro.reports.explanation import values
 from tfrepro.reports.explanation.suspects import THINGS
 from tfrepro.reports.text import count
 
@@ -20,6 +21,8 @@ def code(found: Explanation) -> list[str]:
 
 def method(found: Explanation) -> list[str]:
     """Return what the table's amounts rest on."""
+    if found.topic is Topic.VALUE:
+        return values.method(found)
     if found.topic is Topic.TIME and found.compared:
         return [f"Times are for one step, over {count(found.compared, 'profiled step')} a side."]
     if found.topic is Topic.TIME and found.first_step:
@@ -40,6 +43,8 @@ def advice(found: Explanation) -> list[str]:
     """Return what to look at first, where the cause can lie in the user's own code."""
     if not found.decided:
         return []
+    if found.topic is Topic.VALUE:
+        return values.advice(found)
     first = found.suspects[0]
     in_own_code = first.place is not None and bool(first.place.code)
     if found.topic is Topic.LEAK and first.kind in THINGS and in_own_code:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from tfrepro.model import Culprit, Explanation, Place, Suspect, Topic
+from tfrepro.reports.explanation import values
 from tfrepro.reports.explanation.suspects import INPUT_PIPELINE, THINGS, mib, name
 from tfrepro.reports.text import listed
 
@@ -27,6 +28,8 @@ _DIFFERENCES = {
 
 def where(found: Explanation) -> str:
     """Return the cause with its place, for an explanation that is decided."""
+    if found.topic is Topic.VALUE:
+        return values.where(found)
     if found.topic is Topic.TIME:
         part = "in the first step, " if found.first_step else ""
         return part + _of_time(found.suspects)
@@ -48,6 +51,8 @@ def where(found: Explanation) -> str:
 def cause(found: Explanation) -> str:
     """Return the foremost suspect in a few words, without a place."""
     first = found.suspects[0]
+    if found.topic is Topic.VALUE:
+        return values.cause(found)
     if found.topic is Topic.RESULT:
         return _difference(first)
     if found.topic is Topic.RETRACING:

@@ -53,6 +53,8 @@ def units(found: Explanation) -> Units:
 
 
 def name(suspect: Suspect) -> str:
+    if suspect.gradient:
+        return f"the gradient of {suspect.name}"
     if suspect.kind in THINGS:
         return _name_of_things(suspect)
     if suspect.kind is Culprit.INPUT and suspect.name:
