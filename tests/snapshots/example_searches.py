@@ -253,7 +253,10 @@ EXPLAIN = {
         FAILURE, Topic.FAILURE, Suspect(Culprit.LINE, place=FIT), Suspect(Culprit.FRAME, "assert_compatible")
     ),
     "first step": explained(
-        COST, Topic.TIME, Suspect(Culprit.TRACING, old=0.5, new=18.5, share=1.0), first_step=True
+        COST,
+        Topic.TIME,
+        Suspect(Culprit.TRACING, layer="conv", place=CONV, old=0.5, new=18.5, share=1.0),
+        first_step=True,
     ),
     "growing graph": explained(
         Failure(Signature("memory_growth"), 3, 3),

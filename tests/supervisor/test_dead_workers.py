@@ -108,3 +108,4 @@ def test_the_elements_of_a_tensor_do_not_push_the_reason_out():
     tensor = "<tf.Tensor: shape=(90, 2), dtype=float32, numpy=\narray([" + "[0.5, 0.5],\n" * 90 + "])>"
     [death] = deaths_in(HEAD + f"ValueError: Cannot convert ({tensor}) of this type.\n")
     assert str(root_cause(death.raised)) == "ValueError: Cannot convert (<tf.Tensor...>) of this type."
+    assert root_cause(death.raised).opening == "Cannot convert (<tf.Tensor...>) of this type."

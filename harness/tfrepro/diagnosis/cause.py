@@ -45,7 +45,7 @@ class Cause:
     type: str
     message: str
     op: str = ""
-    first_line: str = ""  # of the message
+    opening: str = ""  # the message's first line, with the lines that it runs on into
 
     def __str__(self) -> str:
         what = f"{self.type} in {self.op}" if self.op else self.type
@@ -64,7 +64,7 @@ def root_cause(raised: Raised) -> Cause:
     handled = _unwrapped(raised.context or "")
     if handled.message and handled.message == cause.message:  # raised again under another type
         return replace(cause, type=handled.type)
-    return cause if cause.message else Cause(cause.type, raised.statement, first_line=raised.statement)
+    return cause if cause.message else Cause(cause.type, raised.statement, opening=raised.statement)
 
 
 def being_handled(raised: Raised) -> Cause | None:
@@ -114,4 +114,16 @@ def _unwrapped(exception: str) -> Cause:
     if inner := _EXCEPTION.match(text):
         name, text = inner.groups()
     message = _END.split(text)[0].strip()
-    return Cause(name, " ".join(message.split()), op, message.partition("\n")[0])
+    return Cause(name, " ".join(message.split()), op, _opening(message))
+
+
+def _opening(message: str) -> str:
+    """A line runs on while a bracket is open, or if it ends in a colon or a comma."""
+    lines = []
+    open_brackets = 0
+    for line in _ELEMENTS.sub("...", message).split("\n"):
+        lines.append(line.strip())
+        open_brackets += sum(map(line.count, "([{")) - sum(map(line.count, ")]}"))
+        if open_brackets <= 0 and not lines[-1].endswith((":", ",")):
+            return " ".join(lines)
+    return lines[0]

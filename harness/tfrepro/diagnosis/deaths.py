@@ -46,7 +46,7 @@ def child_failure(deaths: Sequence[Death]) -> Finding | None:
     cause = first.exception or signal_name(first.signal or 0)
     if first.raised:
         root = root_cause(first.raised)
-        cause = f"{root.type}: {root.first_line}"[:300]
+        cause = f"{root.type}: {root.opening}"[:300]
     return Finding(
         Kind.CHILD_FAILURE,
         died(first),

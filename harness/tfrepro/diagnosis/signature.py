@@ -87,8 +87,8 @@ def _of_outcome(record: Record) -> Signature:
             op = _eager_op(evidence) or "".join(evidence.importing[-1:])
             return Signature(what, signal_name(evidence.signal or 0), words, op, where)
         case Outcome.ERROR if (death := fatal_death(evidence)) and death.raised:
-            cause = root_cause(death.raised)  # only its first line, since other output may follow that
-            return Signature(what, cause.type, _essence(cause.first_line), cause.op, f"in a {death.what}")
+            cause = root_cause(death.raised)  # only its opening, since other output may follow that
+            return Signature(what, cause.type, _essence(cause.opening), cause.op, f"in a {death.what}")
         case Outcome.ERROR if evidence.raised:
             return _of_exception(evidence, evidence.raised)
         case Outcome.ERROR if evidence.exit_status:

@@ -99,7 +99,7 @@ def leak(inspector: Inspector) -> Explanation:
     first = counted.suspects[0]
     is_the_graphs = first.kind is Culprit.NATIVE or first.place in [each.place for each in growing]
     suspects = growing + counted.suspects if is_the_graphs else counted.suspects + growing
-    return Explanation(Topic.LEAK, suspects, compared=counted.compared)
+    return Explanation(Topic.LEAK, suspects)
 
 
 def _growing_graph(inspector: Inspector) -> tuple[Suspect, ...]:

@@ -168,7 +168,7 @@ def _slower_work(group: Sequence[Suspect], share: str) -> str:
         return f"{part}, with {ops}" if ops else part
     work = name(first)
     layers = _some(suspect.layer for suspect in group)
-    if first.kind is Culprit.OP and layers:
+    if first.kind in (Culprit.OP, Culprit.TRACING) and layers:
         work += f" in {layers}"
     return f"{work}{_at(*group)}, {share}"
 
