@@ -43,12 +43,14 @@ config = space(experimental=space(
     set_virtual_device_configuration=print,
     set_memory_growth=lambda *_: 1 / 0,
 ))
+import keras.callbacks
+"""
+CALLBACKS = """\
 class CallbackList:
-    on_epoch_end = lambda *_: None
-for mode in ("train", "test", "predict"):
-    for edge in ("begin", "end"):
-        setattr(CallbackList, f"on_{mode}_batch_{edge}", lambda *_: None)
-keras = space(callbacks=space(CallbackList=CallbackList))
+    def on_epoch_end(self, epoch, logs=None): pass
+    def on_train_batch_begin(self, batch, logs=None): pass
+    def on_train_batch_end(self, batch, logs=None): pass
+    def on_test_batch_end(self, batch, logs=None): pass
 """
 BODY = [
     "import os",
@@ -65,13 +67,18 @@ def record_of(case, **fields):
     return Record("id", case, 1, now, host, Limits.of(None), Diagnosis(Outcome.TIMEOUT), evidence, **fields)
 
 
+def run_exported(folder, files):
+    stand_ins = {"tensorflow.py": TENSORFLOW, "keras/__init__.py": "", "keras/callbacks.py": CALLBACKS}
+    for name, text in (files | stand_ins).items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+    return subprocess.run([sys.executable, folder / "repro.py"], capture_output=True, text=True, check=True)
+
+
 @pytest.mark.parametrize("source", ["\n".join(BODY), "\n\t".join(["def main():", *BODY]) + "\nmain()"])
 def test_the_gpu_cap_and_set_up_come_where_the_script_imports_tensorflow(tmp_path, source):
     case = case_of(device=GPU, memory_bytes=2 << 30, setup=("print('set up', tf.__name__)",))
-    text = script.export(record_of(case), Sources(source)).files["repro.py"]
-    (tmp_path / "repro.py").write_text(text)
-    (tmp_path / "tensorflow.py").write_text(TENSORFLOW)
-    lines = subprocess.check_output([sys.executable, tmp_path / "repro.py"], text=True).splitlines()
+    lines = run_exported(tmp_path, script.export(record_of(case), Sources(source)).files).stdout.splitlines()
     assert lines[:3] == ["loaded with set 0", "set up tensorflow", "GPU [2048]"]
     assert lines[3].startswith("train step 1 took ")
 
@@ -116,11 +123,7 @@ def test_nightly_is_claimed_only_if_a_nightly_showed_the_failure(outcome, answer
 @pytest.mark.parametrize("prints_memory", [True, False])
 def test_a_script_prints_memory_prints_it(tmp_path, prints_memory):
     export = script.export(record_of(case_of()), Sources("kept = b'x' * 2**27"), prints_memory=prints_memory)
-    (tmp_path / "repro.py").write_text(export.files["repro.py"])
-    (tmp_path / "tensorflow.py").write_text(
-        TENSORFLOW.replace("os.environ[", "os.getenv(").replace('L"]', 'L")')
-    )
-    said = subprocess.run([sys.executable, tmp_path / "repro.py"], capture_output=True, text=True, check=True)
+    said = run_exported(tmp_path, export.files)
     peaks = [
         int(line.split()[-2]) for line in said.stderr.splitlines() if line.startswith("peak host memory")
     ]
@@ -133,7 +136,7 @@ def test_a_loop_of_the_scripts_own_gets_no_hook_in_keras():
         script.export(replace(record, evidence=replace(record.evidence, series=series)), Sources(""))
         for series in ("train:1", "function:1:step")
     ]
-    assert ["_print_keras_steps" in export.files["repro.py"] for export in texts] == [True, False]
+    assert ["steps=True" in export.files["repro.py"] for export in texts] == [True, False]
 
 
 @pytest.mark.parametrize(("unit", "method"), [("epoch", "on_epoch_end"), ("step", "on_test_batch_end")])
@@ -143,8 +146,11 @@ def test_a_changed_metric_is_printed_although_the_script_is_quiet(tmp_path, unit
     report = report_of(TroubledCase(change, (record,), record))
     source = f"import tensorflow as tf\ntf.keras.callbacks.CallbackList().{method}(40, dict(auc=0.75))"
     export = script.export(record, Sources(source), prints_metrics=report.prints_metrics)
-    (tmp_path / "repro.py").write_text(export.files["repro.py"])
-    (tmp_path / "tensorflow.py").write_text(TENSORFLOW)
-    assert f"{method} 41 auc=0.75" in subprocess.check_output(
-        [sys.executable, tmp_path / "repro.py"], text=True
-    )
+    assert f"{method} 41 auc=0.75" in run_exported(tmp_path, export.files).stdout
+
+
+def test_the_users_code_comes_early_and_runs_without_the_meter(tmp_path):
+    export = script.export(record_of(case_of()), Sources("print('mine')\n"), prints_memory=True)
+    text = export.files["repro.py"]
+    assert len([line for line in text.splitlines() if line and not line.startswith("#")]) <= 9
+    assert run_exported(tmp_path, {"repro.py": text}).stdout == "mine\n"

@@ -9,7 +9,7 @@ from support import wheels
 from support.answers import answer_in, conclusion_in, steps_in, switches_of
 from support.budgets import leave_no_time_for_trials
 from tfrepro.cli import main
-from tfrepro.model import Culprit, ExitCode, Kind, Newest, Outcome, Place, Rerun, Status, Topic
+from tfrepro.model import Culprit, ExitCode, Kind, Newest, Outcome, Place, Rerun, Status, Topic, Whose
 from tfrepro.supervisor import PORTABLE
 
 HERE = ("--env", sys.executable, "--device", "cpu", "--out", "out")
@@ -146,6 +146,18 @@ def test_a_script_that_cannot_get_shorter_is_not_said_to_be_cut_down(cli):
     issue = (cli.folder / "out/bundle/issue.md").read_text()
     assert "cut down" not in issue
     assert "**job.py:1" in issue
+
+
+def test_the_verdict_is_the_same_wherever_it_is_shown(cli):
+    done = cli("triage", cli.write("job.py", "rows = []\nprint(rows)\nrows[0]\n"), *HERE)
+    answer = answer_in(cli.folder / "out")
+    blame = answer.conclusion.blame
+    assert (done.returncode, blame.whose, blame.place) == (ExitCode.OK, Whose.SCRIPT, "job.py:3")
+    assert (dict(answer.rows)["Post"], answer.facts["whose"]) == ("nothing", "script")
+    top = (cli.folder / "out/bundle/issue.md").read_text().splitlines()[2]
+    for shown in (" ".join(done.stdout.split()), (cli.folder / "out/report.html").read_text(), top):
+        assert "own code raises the IndexError at job.py:3" in shown
+    assert tfrepro.bundle(cli.folder / "out", no_verify=True).blame == blame
 
 
 def test_steps_that_cannot_decide_do_not_stop_the_report(cli, monkeypatch, capsys):

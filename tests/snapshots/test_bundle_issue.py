@@ -9,6 +9,7 @@ from support.attempts import case_of
 from tfrepro.diagnosis import signatures
 from tfrepro.model import (
     Aspect,
+    Blame,
     Build,
     ChangedResult,
     Cost,
@@ -17,6 +18,7 @@ from tfrepro.model import (
     Export,
     Extent,
     Failure,
+    Frame,
     Host,
     Limits,
     Measure,
@@ -25,14 +27,17 @@ from tfrepro.model import (
     Part,
     Raised,
     Ratio,
+    Reason,
     Record,
     Rerun,
     Shift,
     Start,
     TroubledCase,
     Verification,
+    Whose,
 )
-from tfrepro.reports.bundle import issue, setting
+from tfrepro.reports import blame
+from tfrepro.reports.bundle import issue, setting, titles
 from tfrepro.reports.bundle.troubles import report_of
 
 EXPORT = Export({"repro.py": "train()\n"}, pinned=(), caveats=("A caveat.",))
@@ -78,17 +83,57 @@ def changed_result():
 
 
 @pytest.mark.parametrize(
-    ("name", "case", "status"),
+    ("name", "case", "status", "whose"),
     [
-        ("issue-failure.md", failure, Rerun.SAME),
-        ("issue-cost.md", cost, Rerun.DIFFERENT),
-        ("issue-changed-result.md", changed_result, Rerun.NOT_RUN),
+        ("issue-failure.md", failure, Rerun.SAME, Blame(Whose.SCRIPT, Reason.REFUSED, "tensorflow")),
+        (
+            "issue-cost.md",
+            cost,
+            Rerun.DIFFERENT,
+            Blame(Whose.UPSTREAM, Reason.SWITCH, "tensorflow", "xla_off"),
+        ),
+        ("issue-changed-result.md", changed_result, Rerun.NOT_RUN, Blame(Whose.UNKNOWN, Reason.NO_EVIDENCE)),
+        ("issue-keras.md", failure, Rerun.SAME, Blame(Whose.UPSTREAM, Reason.KERAS_2_WORKS, "keras")),
+        ("issue-tf-keras.md", failure, Rerun.SAME, Blame(Whose.UPSTREAM, Reason.CRASH, "tf_keras")),
     ],
 )
-def test_the_wording(snapshot, name, case, status):
-    troubled = case()
+def test_the_wording(snapshot, name, case, status, whose):
+    troubled = replace(case(), blame=whose)
     commands = COMMANDS if troubled.old else {}
     snapshot(name, issue.render(troubled, EXPORT, Verification(status, "a detail"), commands))
+
+
+def test_every_reason_has_words():
+    for reason in Reason:
+        assert blame.verdict(Blame(Whose.SCRIPT, reason, "keras", "x", "w.py:1")).partition(": ")[2]
+
+
+@pytest.mark.parametrize(
+    ("message", "gist"),
+    [
+        (
+            "ValueError: Only one tf.Variable is allowed. Make it once.",
+            "ValueError: Only one tf.Variable is allowed",
+        ),
+        (
+            f"ValueError: A value (PerReplica: {{{'0, ' * 40}}}) has no type",
+            "ValueError: A value has no type",
+        ),
+        (f"KeyError: {'word ' * 14}ends; {'more ' * 20}", f"KeyError: {'word ' * 14}ends"),
+        ("x" * 300, f"{'x' * 106} ..."),
+    ],
+)
+def test_a_title_keeps_the_gist_of_a_message(message, gist):
+    assert titles.gist(message) == gist
+
+
+def test_a_title_names_the_public_function_that_the_script_called():
+    def called(*functions):
+        library = [Frame(name, "/env/site-packages/keras/src/a.py", 1) for name in functions]
+        return titles.called_function([Frame("main", "/project/w.py", 1), *library])
+
+    assert called("wrapper", "fit", "_check") == "fit"
+    assert called("_check", "fit") == called("__init__") == called() == ""
 
 
 def test_the_export_prints_what_its_trouble_is_about():

@@ -13,7 +13,7 @@ from rich.console import Console
 
 from support.cli import REPOSITORY
 from tfrepro.cli import main
-from tfrepro.model import RunOptions, Triage
+from tfrepro.model import Blame, Reason, RunOptions, Triage, Whose
 from tfrepro.reports import answer, comparison, html, markdown, terminal, triage
 from tfrepro.reports.summary import Grid
 
@@ -101,12 +101,14 @@ def triage_screen(trouble, attempt, conclusion, **steps):
 
 
 def test_a_triage(snapshot):
-    verified = Triage((), bundle="bundle", verified=True)
+    def verified(*blame, **more):
+        return Triage((), bundle="bundle", verified=True, blame=Blame(*blame, **more))
+
     screens = {
         "a cost": triage_screen(
             searches.COST,
             searches.WELL,
-            verified,
+            verified(Whose.UPSTREAM, Reason.SWITCH, "tensorflow", "onednn_off"),
             newest=searches.NEWEST["still there"],
             explain=searches.EXPLAIN["time"],
             shrink=searches.SHRINK["parameters"],
@@ -116,7 +118,7 @@ def test_a_triage(snapshot):
         "a failure that is fixed": triage_screen(
             searches.INTERMITTENT,
             searches.FAILED,
-            verified,
+            verified(Whose.KNOWN, Reason.FIXED, subject="TensorFlow 2.21.0"),
             newest=searches.NEWEST["gone"],
             explain=searches.EXPLAIN["leak"],
             shrink=searches.SHRINK["source"],
@@ -136,7 +138,7 @@ def test_a_triage(snapshot):
         "a short budget": triage_screen(
             searches.FAILURE,
             searches.FAILED,
-            verified,
+            verified(Whose.UPSTREAM, Reason.WORKS_EAGERLY, "tensorflow", unconfirmed=True),
             **dict.fromkeys(SEARCHES, searches.OUT_OF_TIME)
             | {"workarounds": searches.WORKAROUNDS["unconfirmed"]},
         ),

@@ -1,6 +1,7 @@
 """`bundle`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tfrepro import runner, store, temporary
@@ -9,9 +10,10 @@ from tfrepro.api.keywords import Text, Texts
 from tfrepro.api.listening import listening
 from tfrepro.api.results import BundleResult
 from tfrepro.diagnosis import OwnCode
+from tfrepro.investigations.blame import blame_of
 from tfrepro.investigations.choosing import choose
 from tfrepro.investigations.exported import ExportRunner
-from tfrepro.investigations.verify import Claim, verify
+from tfrepro.investigations.verify import Claim, as_shown, verify
 from tfrepro.model import Export, Manifest, Rerun, TroubledCase, Verification, unprotected
 from tfrepro.model.bounds import MOST_ATTEMPTS, require_count
 from tfrepro.model.options.forms import text, texts
@@ -63,6 +65,7 @@ def write_bundle(
     """Write the report of one of a folder's cases. Its script is run with `access`, or not at all if None."""
     from tfrepro.reports.bundle import ATTACHMENT_BYTES, Bundle, reserve  # Jinja is slow to load
 
+    chosen = replace(chosen, blame=chosen.blame or blame_of(folder, chosen))
     draft = Bundle(folder, chosen, include)
     with reserve(out, folder / draft.name, draft.scrubbed) as destination, temporary.folder() as scratch:
         found = Verification(Rerun.NOT_RUN, "--no-verify was given")
@@ -87,13 +90,14 @@ def write_bundle(
         archive=destination.archive,
         verification=found,
         notes=tuple(notes),
+        blame=draft.troubled.blame,
     )
     return result, draft.export
 
 
 def _notes(chosen: TroubledCase, export: Export, verification: Verification) -> list[str]:
     """Say what was bundled, and what was left out."""
-    notes = [f"{chosen.witness.case.label}: {chosen.trouble}", *export.caveats]
+    notes = [f"{chosen.witness.case.label}: {as_shown(chosen.trouble, chosen.witness)}", *export.caveats]
     notes += [f"With the answer of {answer.command}: {answer.headline}" for answer in chosen.answers]
     notes += [f"Without the answer of {command}: {why}." for command, why in chosen.mismatched]
     for isolation in {record.isolation for record in verification.records}:

@@ -51,6 +51,7 @@ class BundleResult(CommandResult):
     archive: Path
     verification: model.Verification = field(repr=False)
     notes: tuple[str, ...] = ()  # what was bundled, and what was left out
+    blame: model.Blame | None = None  # whose the trouble is
 
 
 @dataclass(frozen=True, kw_only=True)

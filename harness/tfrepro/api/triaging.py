@@ -5,14 +5,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from msgspec import structs
+
 from tfrepro import runner, store
 from tfrepro.api.bundling import write_bundle
+from tfrepro.investigations.blame import blame_of
 from tfrepro.investigations.choosing import concluding_steps
 from tfrepro.investigations.search import Investigation
 from tfrepro.investigations.stored import cases_of
 from tfrepro.investigations.stored_search import cases_with_keys, troubled_case
 from tfrepro.investigations.triage import describe_error, triage
-from tfrepro.model import Answer, Rerun, Search, Triage, UsageError
+from tfrepro.model import Answer, Blame, Rerun, Search, Triage, TroubledCase, UsageError
 from tfrepro.reports import triage as screen
 from tfrepro.runner.budget import Budget
 
@@ -32,7 +35,8 @@ def conduct(investigation: Investigation, budget: Budget, word: Word, include: S
 
     # The report is made from what is stored, which has lost its secrets.
     public = opened.scrubbed_answer(replace(found, steps=tuple(steps)))
-    reported = _earlier_report(opened.folder, public)
+    conclusion = structs.replace(conclusion, blame=_blame(opened.folder, public, done.original))
+    reported = _earlier_report(opened.folder, public, conclusion.blame)
     if reported is None:
         investigation.listener.notice("Making the report, and verifying it")
         job, _ = investigation.jobs()
@@ -40,7 +44,7 @@ def conduct(investigation: Investigation, budget: Budget, word: Word, include: S
         reported = report.write(conclusion, investigation.listener)
         if not reported.verified and done.original != conclusion.cases and budget.left_s > 0:
             report.remove()
-            reported = report.write(Triage(done.original, conclusion.old_has_it), investigation.listener)
+            reported = report.write(structs.replace(conclusion, cases=done.original), investigation.listener)
     return screen.word(found, steps, reported, done.witness, opened.folder)
 
 
@@ -61,7 +65,7 @@ class _Report:
             return self._write(conclusion)
         except Exception as error:  # noqa: BLE001 - what the steps found is worth showing without a report
             why = describe_error(error, listener)
-            return Triage(conclusion.cases, conclusion.old_has_it, verification=f"There is no report: {why}")
+            return structs.replace(conclusion, verification=f"There is no report: {why}")
 
     def remove(self) -> None:
         shutil.rmtree(self.folder / self.name, ignore_errors=True)
@@ -70,13 +74,7 @@ class _Report:
     def _write(self, conclusion: Triage) -> Triage:
         from tfrepro.reports.bundle import describe_left_out  # Jinja is slow to load
 
-        assert self.answer.trouble
-        run = store.load(self.folder)
-        bad, good = cases_with_keys(conclusion.cases, cases_of(run))
-        chosen = troubled_case(self.answer.trouble, bad, good, run)
-        if chosen is None:
-            raise UsageError(f"{self.folder} holds no attempt that shows the trouble")
-        chosen = replace(chosen, answers=concluding_steps(self.answer.steps))
+        chosen = replace(_stored_case(self.folder, self.answer, conclusion.cases), blame=conclusion.blame)
         access = runner.Access(writable=self.access.writable, unconfined=self.access.unconfined)
         out = self.folder / self.name
         made, export = write_bundle(self.folder, chosen, out, self.include, access, budget=self.budget)
@@ -84,10 +82,29 @@ class _Report:
         if export.left_out:
             said += f" {describe_left_out(export.left_out)}"
         verified = made.verification.status is Rerun.SAME
-        return Triage(conclusion.cases, conclusion.old_has_it, self.name, verified, said)
+        return structs.replace(conclusion, bundle=self.name, verified=verified, verification=said)
 
 
-def _earlier_report(folder: Path, answer: Answer) -> Triage | None:
+def _stored_case(folder: Path, answer: Answer, keys: Sequence[str]) -> TroubledCase:
+    """Return the case with these keys, and the steps' answers. Raises UsageError if it is not stored."""
+    assert answer.trouble
+    run = store.load(folder)
+    bad, good = cases_with_keys(keys, cases_of(run))
+    chosen = troubled_case(answer.trouble, bad, good, run)
+    if chosen is None:
+        raise UsageError(f"{folder} holds no attempt that shows the trouble")
+    return replace(chosen, answers=concluding_steps(answer.steps))
+
+
+def _blame(folder: Path, answer: Answer, original: Sequence[str]) -> Blame | None:
+    """Judge the original, whose lines are the user's. If it is not stored, the report will say so."""
+    try:
+        return blame_of(folder, _stored_case(folder, answer, original))
+    except UsageError:
+        return None
+
+
+def _earlier_report(folder: Path, answer: Answer, blame: Blame | None) -> Triage | None:
     """Return the verified report of a resumed triage that has learned nothing new."""
     if not (folder / store.ANSWER).is_file():
         return None
@@ -97,7 +114,7 @@ def _earlier_report(folder: Path, answer: Answer) -> Triage | None:
         return None
     concluded_before = [step.conclusion for step in before.steps]
     concluded_now = [step.conclusion for step in answer.steps]
-    return made if concluded_before == concluded_now else None
+    return made if concluded_before == concluded_now and made.blame == blame else None
 
 
 def _free_name(folder: Path) -> str:

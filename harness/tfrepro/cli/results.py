@@ -15,7 +15,7 @@ from tfrepro.api.results import (
     SearchResult,
 )
 from tfrepro.model import ExitCode
-from tfrepro.reports import answer, comparison, terminal, triage
+from tfrepro.reports import answer, blame, comparison, terminal, triage
 from tfrepro.reports.summary import Grid
 from tfrepro.reports.text import one_line
 
@@ -82,6 +82,13 @@ def _show_search(result: SearchResult, command: str, console: Console) -> None:
 def _show_bundle(result: BundleResult) -> None:
     for line in (*result.notes, str(result.verification)):
         print(one_line(line, LONGEST_NOTE))
+    assert result.blame
+    print(one_line(f"Whose: {blame.verdict(result.blame)}.", LONGEST_NOTE))
+    for line in (*blame.to_do(result.blame), blame.hint(result.blame)):
+        if line:
+            print(one_line(line, LONGEST_NOTE))
     print(f"Issue: {result.folder / 'issue.md'}")
     print(f"Attachment: {result.archive}")
-    print("Nothing was uploaded. Read the files before you post them.")
+    if result.blame.post_to:
+        print(f"Post at: {blame.ADDRESSES[result.blame.post_to]}")
+    print(blame.last_word(result.blame))

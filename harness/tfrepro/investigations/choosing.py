@@ -9,7 +9,7 @@ from pathlib import Path
 from tfrepro import store
 from tfrepro.investigations.stored import cases_of, troubled_cases
 from tfrepro.investigations.stored_search import StoredSearch, load_search
-from tfrepro.model import Answer, Attempts, Run, TroubledCase, UsageError, Verdict
+from tfrepro.model import Answer, Attempts, Run, Triage, TroubledCase, UsageError, Verdict
 
 MOST_CHOICES = 30
 
@@ -29,7 +29,9 @@ def choose(folder: Path, name: str | None) -> TroubledCase:
     if chosen is None or (name is not None and name not in _spellings(chosen.records)):
         chosen = _named_case(folder, run, name)
     elif own_search and own_search.answer.steps:  # a triage has all its searches in one answer
-        return replace(chosen, answers=concluding_steps(own_search.answer.steps))
+        triage = own_search.answer.conclusion
+        blame = triage.blame if isinstance(triage, Triage) else None  # which was judged on the original
+        return replace(chosen, answers=concluding_steps(own_search.answer.steps), blame=blame)
     return _with_answers(chosen, searches.values())
 
 

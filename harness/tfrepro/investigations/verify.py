@@ -11,6 +11,7 @@ from tfrepro.model import (
     CannotRunError,
     Clear,
     Export,
+    Failure,
     Record,
     Rerun,
     Shows,
@@ -19,6 +20,7 @@ from tfrepro.model import (
     TroubledCase,
     Verification,
     is_ordinary,
+    shortened,
 )
 from tfrepro.model.undecided import OutOfTime
 from tfrepro.runner import Job
@@ -73,13 +75,14 @@ class _Verifier:
         except OutOfTime as why:
             return self._verification(Rerun.NOT_RUN, f"{why}; `tfrepro bundle` verifies it without one")
         missed = self._missed_file()
+        claimed = as_shown(self._claim.trouble, self._claim.scrubbed(self._claim.case.witness))
         if isinstance(trial, Shows) and missed:
             detail = f"it failed alike, but for want of {missed}, which --include would take into the report"
             return self._verification(Rerun.DIFFERENT, detail)
         if isinstance(trial, Shows):
-            return self._verification(Rerun.SAME, _as_seen(trial, self._claim.trouble))
+            return self._verification(Rerun.SAME, _as_seen(trial, self._claim.trouble, claimed))
         return self._verification(
-            Rerun.DIFFERENT, f"expected {self._claim.trouble}, but {_instead(trial, self._claim.trouble)}"
+            Rerun.DIFFERENT, f"expected {claimed}, but {_instead(trial, self._claim.trouble)}"
         )
 
     def _assess(self, max_attempts: int | None) -> Trial:
@@ -159,11 +162,20 @@ def _progress(record: Record) -> int:
     return 3 if record.evidence.build else 2
 
 
-def _as_seen(trial: Shows, trouble: Trouble) -> str:
+def as_shown(trouble: Trouble, witness: Record) -> str:
+    """Word a trouble with the message that an attempt gave, since a signature's has lost its numbers."""
+    if not (isinstance(trouble, Failure) and trouble.signature.message):
+        return str(trouble)
+    what = trouble.signature.what
+    lines = [finding.line for finding in witness.result.findings if finding.kind == what]
+    return f"{what} ({shortened(lines[0] if lines else witness.result.summary, 200)})"
+
+
+def _as_seen(trial: Shows, trouble: Trouble, claimed: str) -> str:
     """Word the trouble, and how it showed unless one attempt says it all."""
     if len(trial.records) == 1 and not trouble.needs_old_side:
-        return str(trouble)
-    return f"{trouble}; this time {trial}"
+        return claimed
+    return f"{claimed}; this time {trial}"
 
 
 def _instead(trial: Trial, trouble: Trouble) -> str:
@@ -177,7 +189,7 @@ def _endings(records: Records) -> str:
     endings = []
     for record in records:
         if record.ok:
-            endings.append(", ".join(str(signature) for signature in signatures(record)) or "ok")
+            endings.append(", ".join(signature.what for signature in signatures(record)) or "ok")
         else:
             endings.append(f"{record.result.outcome} ({record.result.summary})")
     subject = "it" if len(records) == 1 else f"{len(records)} attempts"

@@ -91,6 +91,7 @@ def workarounds(
         left_out=(*search.unavailable, *left_out),
         raiser=signs.raiser,
         good_side=good,
+        useless=tuple(name for name, trial in trials.items() if isinstance(trial, Shows)),
         out_of_time=out_of_time,
     )
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tfrepro.model.answer import *  # noqa: F403
+    from tfrepro.model.blame import *  # noqa: F403
     from tfrepro.model.bundle import *  # noqa: F403
     from tfrepro.model.changes import *  # noqa: F403
     from tfrepro.model.comparison import *  # noqa: F403
@@ -42,6 +43,7 @@ else:
         "figures",
         "secrets",
         "redaction",
+        "blame",
         "changes",
         "switch",
         "workload",

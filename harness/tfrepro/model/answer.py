@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from tfrepro.model.blame import Blame
 from tfrepro.model.comparison import PackageChange
 from tfrepro.model.explanation import Explanation
 from tfrepro.model.setting import Case
@@ -64,6 +65,7 @@ class Reduced(msgspec.Struct, frozen=True, tag_field="kind", tag="reduced"):
     reads: tuple[str, ...] = ()  # the project's files that it still reads
     out_of_time: bool = False
     unconfirmed: int = 0  # smaller ones that did not hold in a fresh process
+    works_eagerly: bool = False  # it makes the failing call eagerly first, and that works
 
     @property
     def is_shorter(self) -> bool:
@@ -128,6 +130,7 @@ class Workarounds(msgspec.Struct, frozen=True, tag_field="kind", tag="workaround
     left_out: tuple[LeftOut, ...] = ()  # those that the evidence speaks against, or that cannot be had
     raiser: Raiser | None = None  # of the exception, if the trouble is one and the evidence tells
     good_side: GoodSide | None = None
+    useless: tuple[str, ...] = ()  # those with which the trouble is still there
     out_of_time: bool = False
 
     @property
@@ -168,6 +171,7 @@ class Triage(msgspec.Struct, frozen=True, tag_field="kind", tag="triage"):
     bundle: str = ""  # its folder, within that of the triage
     verified: bool = False
     verification: str = ""  # its verdict, or why there is no bundle
+    blame: Blame | None = None  # whose the trouble is; None if an earlier release stored it
 
     @property
     def decided(self) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from tfrepro.model.answer import Answer
+from tfrepro.model.blame import Blame
 from tfrepro.model.errors import ExitCode
 from tfrepro.model.run import Record
 from tfrepro.model.trouble import Trouble
@@ -25,6 +26,7 @@ class TroubledCase:
     others: tuple[Attempts, ...] = ()  # the same workload in the run's other environments
     answers: tuple[Answer, ...] = ()
     mismatched: tuple[tuple[str, str], ...] = ()  # each command whose answer is about its namesake, and why
+    blame: Blame | None = None
 
     @property
     def sides(self) -> Attempts:

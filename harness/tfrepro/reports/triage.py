@@ -1,4 +1,4 @@
-"""The one screen that ends a triage: what, where, since when, what to do now, and the file to post."""
+"""The one screen that ends a triage: what, whose, where, since when, what to do now, and the file to post."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,16 +12,19 @@ from tfrepro.model import (
     SMALLEST,
     Answer,
     Bisection,
+    Blame,
     Explanation,
+    Reason,
     Record,
     Reduced,
     Smallest,
     Triage,
     Value,
+    Whose,
     Workarounds,
     assignments,
 )
-from tfrepro.reports import explanation, text, troubles
+from tfrepro.reports import blame, explanation, text, troubles
 from tfrepro.reports.answer import advice, conclusions
 from tfrepro.reports.answer.words import Words, undecided
 
@@ -37,14 +40,16 @@ def word(found: Answer, steps: Sequence[Answer], conclusion: Triage, attempt: Re
     by_command = {step.command: step for step in steps}
     bundle = folder / conclusion.bundle
     issue = bundle / "issue.md"
+    whose = conclusion.blame or Blame(Whose.UNKNOWN, Reason.NO_EVIDENCE)
     rows = {
         "What": troubles.wording(found.trouble).summary(attempt),
+        "Whose": text.joined("\n", [blame.verdict(whose), blame.hint(whose)]),
         "Where": _where(by_command["explain"]),
         "Since": _since(by_command["bisect"], conclusion),
         "Newest": _newest(by_command["newest"]),
         "Smallest": _smallest(by_command["shrink"], folder),
-        "Do now": "\n".join(advice.do_now(by_command)),
-        "Post": f"{issue}, with {bundle}.zip" if conclusion.bundle else "nothing",
+        "Do now": "\n".join([*blame.to_do(whose), *advice.do_now(by_command)]),
+        "Post": _post(whose, bundle) if conclusion.bundle else "nothing",
     }
     words = (
         Words(f"report: {issue} (verified)")
@@ -56,7 +61,7 @@ def word(found: Answer, steps: Sequence[Answer], conclusion: Triage, attempt: Re
         decided=conclusion.decided,
         headline=words.headline,
         doubt=words.doubt,
-        lines=tuple(_caveats(steps, conclusion)),
+        lines=tuple(_caveats(steps, conclusion, whose)),
         header=("", ""),
         rows=tuple(rows.items()),
         statuses=(),
@@ -119,7 +124,13 @@ def _smallest(step: Answer, folder: Path) -> str:
     return f"not shrunk: {step.doubt}"
 
 
-def _caveats(steps: Sequence[Answer], conclusion: Triage) -> list[str]:
+def _post(whose: Blame, bundle: Path) -> str:
+    if whose.post_to:
+        return f"{bundle / 'issue.md'}, with {bundle}.zip, at\n{blame.ADDRESSES[whose.post_to]}"
+    return "nothing yet" if blame.is_open(whose) else "nothing"
+
+
+def _caveats(steps: Sequence[Answer], conclusion: Triage, whose: Blame) -> list[str]:
     lines = []
     cut_short = [step.command for step in steps if _ran_out_of_time(step)]
     if cut_short:
@@ -127,7 +138,7 @@ def _caveats(steps: Sequence[Answer], conclusion: Triage) -> list[str]:
     if conclusion.verification and not conclusion.verified:
         lines.append(conclusion.verification)
     if conclusion.bundle:
-        lines.append("Nothing was uploaded. Read the files before you post them.")
+        lines.append(blame.last_word(whose))
     return lines
 
 
@@ -142,6 +153,8 @@ def _facts(steps: Sequence[Answer], conclusion: Triage) -> dict[str, Value]:
     for step in steps:
         facts.update(step.facts)
     facts.pop("paste", None)  # each step keeps its own
+    if conclusion.blame:
+        facts["whose"] = conclusion.blame.whose.value
     if conclusion.bundle:
         facts["issue"] = f"{conclusion.bundle}/issue.md"
     return facts

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tfrepro.diagnosis import root_cause
+from tfrepro.diagnosis.raisers import is_op_error
+from tfrepro.investigations.reduction.control import with_control
 from tfrepro.investigations.reduction.draft import Draft
 from tfrepro.investigations.reduction.guards import A_FILE, Hazard
 from tfrepro.model import Activity, Kind, Limits, Outcome, Record, Shows, Start, Trial, Trouble, subject_key
@@ -54,6 +56,7 @@ class Oracle:
         self._accepted = witness  # the attempt of the last draft that had the trouble
 
         self.forks = False
+        self.controlled: Draft | None = None  # the last draft that had it, with an eager call that works
         self.last_trial: Trial | None = None
         self.failing_check: ast.stmt | None = None  # the user's own check, if that is what fails
         self.missing = ""  # what an error says is not there
@@ -75,6 +78,7 @@ class Oracle:
         job, _ = self._jobs(draft)
         can_fork = owner_of(self._trouble).shows_in_forks(self._trouble) and not unforkable(job.case)
         ways = [True, False] if forks and can_fork else [False]
+        self.controlled = None
         for forked in ways:
             for limits in self._limits_to_try():
                 self.forks = forked
@@ -82,6 +86,7 @@ class Oracle:
                 if self._learn_place(draft) and self.shows(draft):
                     deadline_s = min(limits.deadline_s, SLACK * self._longest_s(draft) + SLACK_S)
                     self._limits = replace(limits, deadline_s=deadline_s)
+                    self.controlled = self._with_working_control(draft, self._accepted)
                     return True
         return False
 
@@ -90,6 +95,11 @@ class Oracle:
         record = self._showing(draft, self.altered(draft, resized=resized))
         if record is None:
             return False
+        if self.controlled:  # a cut must not turn the graph's fault into one of the input
+            controlled = self._with_working_control(draft, record)
+            if controlled is None:
+                return False
+            self.controlled = controlled
         self._accepted = record
         _, old = self._jobs(draft)
         if old is None:  # otherwise the old side, where it works, tells whether the reduction broke it
@@ -123,6 +133,19 @@ class Oracle:
         if isinstance(self.last_trial, Shows):
             return owner_of(self._trouble).witness(self._trouble, self.last_trial.records)
         return None
+
+    def _with_working_control(self, draft: Draft, record: Record) -> Draft | None:
+        """Return a draft with its failing call made eagerly first, if an op's error comes only after that."""
+        raised = record.evidence.raised if record.evidence else None
+        if raised is None or not is_op_error(raised):
+            return None
+        controlled = with_control(draft, raised.frames)
+        if controlled is None:
+            return None
+        failing = self._showing(controlled.draft, self.altered(controlled.draft))
+        if not (failing and failing.evidence and failing.evidence.raised):
+            return None
+        return None if controlled.fails_in_control(failing.evidence.raised.frames) else controlled.draft
 
     def _learn_place(self, draft: Draft) -> bool:
         """Keep attempts that show where the trouble lies in a draft, and return whether there are any."""

@@ -54,6 +54,7 @@ class _State:
     finished: bool = False
     forks: bool = True  # until what forks have accepted fails in a fresh process
     unconfirmed: int = 0
+    controlled: str = ""  # the key of the draft that is the one before it, with an eager call added
     written: set[str] = field(default_factory=set)  # digests of the files that were put into the folder
 
 
@@ -118,6 +119,7 @@ class Reducer(contextlib.AbstractContextManager["Reducer"]):
                     self._reduce()
                 except OutOfTime:
                     late = True
+                self._add_control()
                 smallest = self.draft
                 record = self._confirmed()
                 if late or self.draft is smallest or not self.oracle.forks:
@@ -146,6 +148,7 @@ class Reducer(contextlib.AbstractContextManager["Reducer"]):
             reads=record.evidence.reads if record.evidence else (),
             out_of_time=late,
             unconfirmed=state.unconfirmed,
+            works_eagerly=self.draft.key == state.controlled,
         )
 
     def learn(self) -> None:
@@ -191,6 +194,8 @@ class Reducer(contextlib.AbstractContextManager["Reducer"]):
         state = self.state
         if state.finished:
             return
+        if self.draft.key == state.controlled:
+            state.drafts.pop()
         self.learn()
         if not state.prepared:
             self._prune()
@@ -202,6 +207,12 @@ class Reducer(contextlib.AbstractContextManager["Reducer"]):
             for fine_pass in FINE_PASSES:
                 fine_pass(self)
         state.finished = True
+
+    def _add_control(self) -> None:
+        controlled = self.oracle.controlled
+        if controlled and controlled.key not in self.state.rejected:
+            self.state.drafts.append(controlled)
+            self.state.controlled = controlled.key
 
     def _cut_coarsely(self) -> None:
         """Repeat the coarse passes while they remove lines, since each trial of theirs can gain the most."""

@@ -4,9 +4,11 @@ They need nothing else of tfrepro.
 """
 
 import ast
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tfrepro.model import FILE_LIST, ChangedResult
+from tfrepro.reports.text import listed
 from tfrepro.supervisor import WORKER
 from tfrepro.worker.standalone import EVERY_FILE
 
@@ -20,14 +22,20 @@ class Aid:
     purpose: str
     arguments: str = ""
     variables: dict[str, str] = field(default_factory=dict)  # that it needs
+    is_optional: bool = False  # the script runs without it
 
     @property
     def statements(self) -> str:
-        return f"import {self.package}\n\n{self.package}.install({self.arguments})"
+        call = f"{self.package}.install({self.arguments})"
+        if not self.is_optional:
+            return f"import {self.package}\n\n{call}"
+        body = f"    import {self.package}\n    {call}"
+        return f"try:  # optional, and in the zip\n{body}\nexcept ImportError:\n    pass"
 
     @property
     def caveat(self) -> str:
-        return f"The package {self.package}, which is in the zip, {self.purpose}. Keep it beside the script."
+        need = "The script also runs without it." if self.is_optional else "Keep it beside the script."
+        return f"The package {self.package}, which is in the zip, {self.purpose}. {need}"
 
     def files(self) -> dict[str, str]:
         """Return its module and all that this imports, by their paths in the bundle."""
@@ -45,6 +53,16 @@ class Aid:
 LOST_STATE = Aid(
     "lost_state", "lost_state", "logs saved state that is not restored, of which TensorFlow may say nothing"
 )
+
+
+def meter(*, times: bool, memory: bool, steps: bool, metrics: Sequence[str]) -> Aid | None:
+    """Return the package that prints these figures, if any is wanted."""
+    wanted = {"times": times, "memory": memory, "steps": steps, "metrics": list(metrics)}
+    arguments = ", ".join(f"{name}={value!r}" for name, value in wanted.items() if value)
+    if not arguments:
+        return None
+    purpose = f"only prints the {listed([name for name, value in wanted.items() if value])}"
+    return Aid("repro_meter", "meter", purpose, arguments, is_optional=True)
 
 
 def same_numbers(change: ChangedResult) -> Aid:

@@ -9,6 +9,8 @@ from tfrepro.reports.bundle.troubles import TroubleReport
 from tfrepro.reports.summary import Cell
 from tfrepro.reports.text import count, one_line
 
+_STEP_COLUMN = 4
+
 
 def title(report: TroubleReport) -> str:
     """Return the trouble's title as one line. It gets a capital unless it starts with a name from code."""
@@ -23,7 +25,7 @@ def facts(report: TroubleReport) -> list[str]:
     lines = [report.basis()]
     if troubled.control:
         lines.append(_control(report))
-    elif not troubled.old:
+    elif not (troubled.old or troubled.answers):
         lines.append("No control was run.")
     return lines + _conditions(troubled.witness)
 
@@ -42,6 +44,9 @@ def versions(report: TroubleReport) -> tuple[list[str], list[list[str]]]:
         if report.is_counted:
             row.append(report.rate(records))
         rows.append(row)
+    if not any(row[_STEP_COLUMN] for row in rows):
+        for cells in (header, *rows):
+            del cells[_STEP_COLUMN]
     return header, rows
 
 

@@ -1,42 +1,40 @@
-"""issue.md, under the labels of TensorFlow's issue form."""
+"""issue.md: whose the trouble is, and then the report in that project's form."""
 
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 
+from tfrepro.diagnosis import ending_exception
+from tfrepro.diagnosis.places import is_library
+from tfrepro.diagnosis.raisers import is_op_error, passes_on
 from tfrepro.model import (
     SCRIPT,
     TENSORFLOW_DISTRIBUTIONS,
-    Answer,
     Backend,
+    Blame,
     Device,
     Environment,
     Evidence,
-    Explanation,
     Export,
+    Raised,
     Record,
-    Reduced,
-    SourceKind,
     TroubledCase,
     Verification,
     gpu_stack,
     map_strings,
 )
-from tfrepro.reports import answer as answers
-from tfrepro.reports import explanation
-from tfrepro.reports.bundle import description, setting
+from tfrepro.reports import blame as blaming
+from tfrepro.reports.bundle import description, findings, forms, setting
 from tfrepro.reports.bundle.troubles import TroubleReport, report_of
 from tfrepro.reports.markdown import bullets, table
 from tfrepro.reports.stacks import excerpt
 from tfrepro.reports.text import fenced, markdown, one_line
 
 BODY_LIMIT = 65_536  # GitHub counts characters; counting bytes is on the safe side
-EMPTY = "_No response_"  # what the form writes for a field left blank
-MAX_ANSWERS = 6
+MOST_SECTIONS = 6  # on what the searches found
+MOST_FRAMES = 10
 # The characters that the script may take, tried in turn. Each other long field gets a quarter of that.
 _ROOMS = (48_000, 24_000, 12_000, 6000, 2000, 400)
-_HEADINGS = {"explain": "Where", "newest": "The newest release"}
 # The folder that an environment's packages or standard library lie in.
 _INSTALLED = re.compile(r"(?<![^\s\"'(])[^\s\"'()]*?/(?:lib/python[\d.]+/(?:\w+-packages/)?|\w+-packages/)")
 
@@ -49,36 +47,52 @@ def render(
 ) -> str:
     """Return the longest form that fits. What is cut is in the zip."""
     report = report_of(troubled)
+    top = [f"# {markdown(description.title(report))}"]
+    if troubled.blame:
+        top += _verdict(troubled.blame)
     for room in _ROOMS:
-        fields = _short_fields(report)
-        fields["Current behavior?"] = _behaviour(report, export, verification, room // 4)
-        fields["Standalone code to reproduce the issue"] = _code(export, commands, room)
-        fields["Relevant log output"] = _log(troubled.witness, room // 4)
-        sections = [f"### {label}\n\n{text or EMPTY}" for label, text in fields.items()]
-        text = "\n\n".join([f"# {markdown(description.title(report))}", *sections]) + "\n"
+        details = _details(report, export, verification, room // 4)
+        fields = _fields(report, details, _code(export, commands, room), _log(troubled.witness, room // 4))
+        sections = forms.lay_out(troubled.blame.package if troubled.blame else "", fields)
+        text = "\n\n".join([*top, *sections]) + "\n"
         if len(text.encode(errors="replace")) <= BODY_LIMIT:
             break
     return text
 
 
-def _short_fields(report: TroubleReport) -> dict[str, str]:
+def _verdict(blame: Blame) -> list[str]:
+    """The address is for the author, so it is a comment, which GitHub does not show."""
+    said = blaming.verdict(blame)
+    sentences = [f"{said[0].upper()}{said[1:]}.", *blaming.to_do(blame)]
+    quoted = " ".join(markdown(sentence) for sentence in sentences)
+    if blame.post_to:
+        address = blaming.ADDRESSES[blame.post_to]
+        return [f"<!-- Search for an earlier report, and then post this at {address} -->", f"> {quoted}"]
+    lead = "Do not post this yet." if blaming.is_open(blame) else "Nothing to post."
+    return [f"> **{lead}** {quoted}"]
+
+
+def _fields(report: TroubleReport, details: str, code: str, log: str) -> forms.Fields:
     record = report.troubled.witness
     environment, host = record.case.environment, record.host
-    fields = {
-        "Issue type": "Performance" if report.is_performance else "Bug",
-        "Have you reproduced the bug with TensorFlow Nightly?": "Yes" if _seen_in_nightly(report) else "No",
-        "Source": _origin(environment),
-        "TensorFlow version": _version(record),
-        "Custom code": "Yes",
-        "OS platform and distribution": f"{host.system} {host.release} {host.machine}",
-        "Mobile device": "",
-        "Python version": environment.python_version,
-        "Bazel version": "",
-        "GCC/compiler version": "",
-        "CUDA/cuDNN version": _gpu_stack(record),
-        "GPU model and memory": _gpu_model(record.case.device),
-    }
-    return {label: markdown(text) for label, text in fields.items()}
+    behaviour = [markdown(_portable(report.symptom(), record))]
+    if findings.has_eager_control(report.troubled):
+        behaviour.append("The script first makes the same call eagerly, and that works.")
+    return forms.Fields(
+        is_performance=report.is_performance,
+        in_nightly=_seen_in_nightly(report),
+        source=markdown(_origin(environment)),
+        tensorflow=markdown(_version(record)),
+        system=markdown(f"{host.system} {host.release} {host.machine}"),
+        python=markdown(environment.python_version),
+        gpu_stack=markdown(_gpu_stack(record)),
+        gpu=markdown(_gpu_model(record.case.device)),
+        behaviour=" ".join(behaviour),
+        expected=markdown(report.expected()),
+        details=details,
+        code=code,
+        log=log,
+    )
 
 
 def _seen_in_nightly(report: TroubleReport) -> bool:
@@ -133,45 +147,25 @@ def _gpu_model(device: Device) -> str:
     return f"{device.name}, {device.memory_mib:,} MiB" if device.memory_mib else device.name
 
 
-def _behaviour(report: TroubleReport, export: Export, verification: Verification, room: int) -> str:
+def _details(report: TroubleReport, export: Export, verification: Verification, room: int) -> str:
     troubled = report.troubled
     witness = troubled.witness
+    facts = [*description.facts(report), *findings.notes(troubled), _portable(str(verification), witness)]
+    parts = [bullets([*facts, *export.caveats])]
+
     header, rows = description.versions(report)
     max_rows = max(2, room // 200)
-    parts = [
-        markdown(_portable(report.symptom(), witness)),
-        markdown(report.expected()),
-        bullets([*description.facts(report), _portable(str(verification), witness), *export.caveats]),
-        table(header, rows[-max_rows:]),
-    ]
+    parts.append(table(header, rows[-max_rows:]))
     if len(rows) > max_rows:
         parts.append(f"{len(rows) - max_rows} more environments are left out.")
-    for answer in troubled.answers[:MAX_ANSWERS]:
-        if section := _answer(answer, witness, room):
-            parts.append(section)
-    if len(troubled.answers) > MAX_ANSWERS:
+
+    answers = map_strings(lambda text: _portable(text, witness), troubled.answers)
+    sections = [section for answer in answers if (section := findings.section(answer, room))]
+    parts += sections[:MOST_SECTIONS]
+    if len(sections) > MOST_SECTIONS:
         parts.append("The other answers are under answers/ in the attached zip.")
     parts.append("The attached zip has the script, a notebook, pinned requirements and the full logs.")
     return "\n\n".join(parts)
-
-
-def _answer(answer: Answer, witness: Record, room: int) -> str:
-    """Return a section on a search's answer, or "" if that adds nothing."""
-    conclusion = answer.conclusion
-    if isinstance(conclusion, Reduced) and witness.case.workload.kind is SourceKind.REDUCED:
-        if not conclusion.is_shorter:
-            return ""
-        return f"#### Size\n\nThe script below was cut down from {conclusion.original_lines} lines."
-    if isinstance(conclusion, Explanation) and conclusion.decided:
-        answer = replace(answer, headline=explanation.where(conclusion))  # the heading says what it is
-    portable = map_strings(lambda text: _portable(text, witness), answer)
-    text = answers.markdown(portable, brief=True).strip()
-    if len(text) > room:
-        text = f"**{markdown(portable.headline)}** The details are under answers/ in the attached zip."
-    if isinstance(conclusion, Explanation):
-        text += f"\n\nLines are counted in the author's own files, not in {SCRIPT}."
-    heading = _HEADINGS.get(answer.command, answer.command.capitalize())
-    return f"#### {markdown(heading)}\n\n{text}"
 
 
 def _portable(text: str, record: Record) -> str:
@@ -214,11 +208,26 @@ def _log(record: Record, room: int) -> str:
 def _ending(evidence: Evidence) -> list[str]:
     """Return the exception and the stacks, or the stacks and the end of the log."""
     stacks = "\n".join(excerpt(evidence.threads, 12))
-    if evidence.raised:
-        return [_exception(f"{evidence.raised.type}: {evidence.raised.message}"), stacks]
+    if raised := ending_exception(evidence):
+        return [_library_frames(raised), _exception(f"{raised.type}: {raised.message}"), stacks]
     if tail := evidence.log_tail.strip().splitlines()[-25:]:
         return [stacks, "\n".join(["[The end of the log]", *tail])]
     return [stacks]
+
+
+def _library_frames(raised: Raised) -> str:
+    """Return the frames under the user's last line. Those above an op that failed are always the same."""
+    if is_op_error(raised):
+        return ""
+    lines: list[str] = []
+    for frame in raised.origin or raised.frames:
+        if not is_library(frame.file):
+            lines = []
+        elif _INSTALLED.search(frame.file) and not passes_on(frame):
+            lines.append(f'  File "{frame.file}", line {frame.line}, in {frame.function}')
+    if not lines:
+        return ""
+    return "\n".join(["The libraries' frames (most recent call last):", *lines[-MOST_FRAMES:]])
 
 
 def _exception(text: str) -> str:

@@ -16,7 +16,7 @@ from tfrepro.catalog.imports import HEADER, imports, parse
 from tfrepro.devices import CACHE_VARIABLES
 from tfrepro.model import REDACTED, SCRIPT, Export, Record, Series
 from tfrepro.reports.bundle import setting
-from tfrepro.reports.bundle.aids import Aid
+from tfrepro.reports.bundle.aids import Aid, meter
 from tfrepro.reports.bundle.legacy_keras import importing_tf_keras
 from tfrepro.reports.bundle.project import Layout
 from tfrepro.reports.bundle.sources import Sources
@@ -58,10 +58,12 @@ def export(
     if workload.memory_bytes and record.case.device.is_gpu:
         gpu_cap_mib = workload.memory_bytes // 2**20
     silences_log = sources.mention("TF_CPP_MIN_LOG_LEVEL")
-    keras_steps = prints_times and not kind.reports_steps and _has_keras_steps(record)
     uses_tensorflow = bool(record.evidence and record.evidence.build)
-    hooks_keras = keras_steps or prints_metrics
-    set_up = uses_tensorflow and bool(workload.setup or gpu_cap_mib or silences_log or hooks_keras)
+    set_up = uses_tensorflow and bool(workload.setup or gpu_cap_mib or silences_log)
+    times = prints_times and not kind.reports_steps  # a repro's own steps are printed after it
+    steps = times and _has_keras_steps(record)
+    printer = meter(times=times, memory=times and prints_memory, steps=steps, metrics=prints_metrics)
+    aids = [each for each in (aid, printer) if each]
     values = {
         "workload": workload,
         "layout": layout,
@@ -73,12 +75,9 @@ def export(
         "gpu_cap_mib": gpu_cap_mib,
         "sets_growth": sources.mention("set_memory_growth"),
         "silences_log": silences_log,
-        "keras_steps": keras_steps,
-        "prints_times": prints_times,
         "prints_memory": prints_memory,
-        "prints_metrics": prints_metrics,
         "set_up": set_up,
-        "aid": aid,
+        "aids": aids,
     }
 
     lines = sources.script.split("\n")
@@ -87,9 +86,9 @@ def export(
     text = _render(kind.template, values, "\n".join(lines[:start]), "\n".join(body))
     caveats = _caveats(record, variables, sorted(sources.modules))
     files = {SCRIPT: text, **sources.modules}
-    if aid:
-        files |= aid.files()
-        caveats = (aid.caveat, *caveats)
+    for each in aids:
+        files |= each.files()
+    caveats = (*(each.caveat for each in aids), *caveats)
     return Export(files, distributions, variables.startup, caveats)
 
 

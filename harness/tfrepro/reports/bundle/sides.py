@@ -1,6 +1,6 @@
 """Names for the environments and sides that a report speaks of."""
 
-from tfrepro.model import Environment, Record, TroubledCase
+from tfrepro.model import Environment, Project, Record, TroubledCase
 
 
 def release(environment: Environment) -> str:
@@ -9,11 +9,18 @@ def release(environment: Environment) -> str:
     return f"Python {environment.python_version}"
 
 
+def blamed_release(troubled: TroubledCase, record: Record) -> str:
+    """Name an attempt's Keras if the trouble lies there, and otherwise its TensorFlow."""
+    if record.keras and troubled.blame and troubled.blame.package in (Project.KERAS, Project.TF_KERAS):
+        return record.keras_in_words
+    return release(record.case.environment)
+
+
 def names(troubled: TroubledCase) -> tuple[str, str]:
     """Return names for the old and the new side that tell them apart. The case must have an old side."""
     old, new = troubled.old[0], troubled.witness
-    old_name = release(old.case.environment)
-    new_name = release(new.case.environment)
+    old_name = blamed_release(troubled, old)
+    new_name = blamed_release(troubled, new)
     if troubled.sides_differ:
         old_name += f" {_difference(old, new)}"
         new_name += f" {_difference(new, old)}"

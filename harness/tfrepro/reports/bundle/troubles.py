@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tfrepro.catalog import source_of
-from tfrepro.diagnosis import signatures
+from tfrepro.diagnosis import ending_exception, fatal_death, root_cause, signatures
 from tfrepro.model import (
     SCRIPT,
     Answer,
+    Arises,
     ChangedResult,
     Cost,
     Culprit,
@@ -29,7 +30,7 @@ from tfrepro.model import (
     times,
 )
 from tfrepro.reports import explanation
-from tfrepro.reports.bundle import aids, printing, rows, sides
+from tfrepro.reports.bundle import aids, printing, rows, sides, titles
 from tfrepro.reports.bundle.scrub import Scrubber
 from tfrepro.reports.bundle.sources import Sources
 from tfrepro.reports.text import count, message, one_line
@@ -62,7 +63,7 @@ class TroubleReport:
 
     def title(self) -> str:
         """Say what goes wrong and where, with its cause if that is known."""
-        return f"{one_line(str(self.troubled.trouble), 160)} ({self._device}, {self._release})"
+        return f"{titles.gist(str(self.troubled.trouble))} ({self._device}, {self._release})"
 
     def symptom(self) -> str:
         """Say in a sentence what was seen."""
@@ -116,7 +117,7 @@ class TroubleReport:
 
     @property
     def _release(self) -> str:
-        return sides.release(self.troubled.witness.case.environment)
+        return sides.blamed_release(self.troubled, self.troubled.witness)
 
     @property
     def _as_on_old_side(self) -> str:
@@ -157,7 +158,7 @@ class FailureReport(TroubleReport):
         self.prints_times = self._signature.what != Outcome.ERROR
 
     def title(self) -> str:
-        return f"{one_line(self._headline(), 160)} ({self._device}, {self._release})"
+        return f"{titles.gist(self._headline())} ({self._device}, {self._release})"
 
     def symptom(self) -> str:
         outcome = self.troubled.witness.result.outcome
@@ -204,7 +205,7 @@ class FailureReport(TroubleReport):
         if op := self._uncompilable_op():
             return f"XLA cannot compile {op}"
         explained = self._explanation
-        if explained and explained.topic in (Topic.RETRACING, Topic.RECOMPILING):
+        if explained and explained.topic in (Topic.RETRACING, Topic.RECOMPILING, Topic.VALUE):
             return self._cause
         if explained and explained.topic is Topic.LEAK:
             leaked = replace(explained.suspects[0], count=None)
@@ -213,7 +214,14 @@ class FailureReport(TroubleReport):
         if place and self._signature.what == Outcome.HANG:
             return f"Hang in {place}"
         summary = self._summary()
-        return summary if place in one_line(summary, 120) else f"{place}: {summary}"
+        evidence = self.troubled.witness.evidence
+        death = fatal_death(evidence) if evidence else None
+        if death and death.raised:  # the summary begins with who died, and at which of the author's lines
+            summary = str(root_cause(death.raised))
+        if not place or place in summary:
+            return summary
+        name, colon, rest = summary.partition(": ")
+        return f"{name} in {place}: {rest}" if colon and name.isidentifier() else f"{place}: {summary}"
 
     def _summary(self) -> str:
         """Return the log line of the finding that is the failure, or else how the attempt ended."""
@@ -228,9 +236,13 @@ class FailureReport(TroubleReport):
         """Return the name of the op or the function in which it fails, or "" if that is not known."""
         if self._signature.op:
             return self._signature.op
+        evidence = self.troubled.witness.evidence
+        raised = ending_exception(evidence) if evidence else None
+        if raised:
+            return titles.called_function(raised.origin or raised.frames)
         suspects = self._explanation.suspects if self._explanation else ()
         for suspect in suspects:
-            if suspect.kind in (Culprit.OP, Culprit.FRAME):
+            if suspect.kind in (Culprit.OP, Culprit.FRAME) and titles.is_public(suspect.name):
                 return suspect.name
         return ""
 
@@ -291,6 +303,8 @@ class ChangedResultReport(TroubleReport):
             )
 
     def title(self) -> str:
+        if wrong_op := self._wrong_op():
+            return f"{wrong_op} ({self._device}, {self._release})"
         old, new = sides.names(self.troubled)
         amounts = one_line(self._worded(self._change.brief_amounts), 80)
         what = self._change.name if self._change.is_read_by_control else "a result"
@@ -331,6 +345,15 @@ class ChangedResultReport(TroubleReport):
         if changed := printing.print_call(sources, file, line, function):
             return changed, []
         return sources, [f"{SCRIPT} may not print the value that changed: {change.origin}."]
+
+    def _wrong_op(self) -> str:
+        """Say which op gives another value in a graph than eagerly, or return "" if none is known to."""
+        explained = self._explanation
+        value = explained.wrong_value if explained else None
+        if not (explained and value) or value.arises is not Arises.COMPILED or value.on_old_side:
+            return ""
+        how = "under XLA" if value.xla else "in a graph"
+        return f"{explained.suspects[0].name} gives {value.value} {how}, but {value.expected} eagerly"
 
     def _worded(self, text: str) -> str:
         return rows.unquoted(text, self._change) if self._change.name == rows.WITHHELD else text

@@ -1,0 +1,16 @@
+"""Whose a trouble is. The rules only read what is stored, and the first that fits decides."""
+
+from pathlib import Path
+
+from tfrepro import store
+from tfrepro.diagnosis import OwnCode
+from tfrepro.investigations.blame.clues import Clues, gather
+from tfrepro.investigations.blame.rules import assign
+from tfrepro.model import Blame, TroubledCase
+
+
+def blame_of(folder: Path, troubled: TroubledCase) -> Blame:
+    """Judge a case of the run in a folder, with the answers that the case holds."""
+    witness = troubled.witness
+    code = OwnCode(witness.case.workload, *store.load_sources(folder, witness))
+    return assign(gather(troubled, code, store.load(folder).records))

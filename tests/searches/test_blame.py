@@ -1,0 +1,239 @@
+"""The rules that say whose a trouble is. tests/real/test_real_blame.py has those for real exceptions."""
+
+from dataclasses import replace
+
+import pytest
+from msgspec import structs
+
+from support.blame import CURRENT, EARLIER, KERAS_2, attempt, judged, raising, switches
+from tfrepro.model import (
+    Arises,
+    Aspect,
+    Bisection,
+    ChangedResult,
+    ChangedSetting,
+    Cost,
+    Culprit,
+    Diagnosis,
+    Explanation,
+    Failure,
+    Finding,
+    Frame,
+    Kind,
+    KnownChange,
+    Measure,
+    Newest,
+    Outcome,
+    PackageChange,
+    Place,
+    Project,
+    Raised,
+    Ratio,
+    Reason,
+    Reduced,
+    Shift,
+    Signature,
+    Status,
+    Suspect,
+    ThreadStack,
+    Topic,
+    Whose,
+    WrongValue,
+)
+
+SLOWER = Cost(Ratio(Measure.STEP, Shift.SLOWER, 0.1, 0.3, 2.5, 3.5, (3, 3)), 0.1, "old")
+CHANGED = ChangedResult("predict", "predict()", "w.py:3", "", Aspect.VALUES)
+LINE = Place("w.py", 1, "kept.append(model.predict(x))")
+OWN = Frame("<module>", "/project/w.py", 1)
+OP_ERROR = Raised("InvalidArgumentError", "Graph execution error: odd", ("errors_impl.OpError",))
+
+
+def installed(path, function="call"):
+    return Frame(function, f"/env/lib/python3.11/site-packages/{path}", 7)
+
+
+def error(message, *frames, statement="x = f(y)", kind="ValueError"):
+    return raising(Raised(kind, message, origin=(OWN, *frames), origin_statement=statement))
+
+
+def with_finding(kind, line=""):
+    return attempt(result=Diagnosis(Outcome.OK, findings=(Finding(kind, line),)))
+
+
+def ended(outcome, *frames, **evidence):
+    threads = (ThreadStack(1, 1, "", (OWN, *frames)),)
+    return attempt(result=Diagnosis(outcome), evidence={"threads": threads, **evidence})
+
+
+def verdict(blame):
+    return blame.whose, blame.package
+
+
+@pytest.mark.parametrize(
+    ("old", "conclusions", "expected"),
+    [
+        (KERAS_2, [], (Whose.UNKNOWN, "")),
+        (KERAS_2, [switches("legacy_keras", "xla_off")], (Whose.UPSTREAM, "keras")),
+        (KERAS_2, [switches(useless=("legacy_keras",))], (Whose.UPSTREAM, "tensorflow")),
+        (KERAS_2, [switches("eager")], (Whose.UNKNOWN, "")),
+        (EARLIER, [switches("onednn_off")], (Whose.UPSTREAM, "tensorflow")),
+        (EARLIER, [Bisection("tensorflow", False, "2.21.0", ("2.22.0",))], (Whose.UPSTREAM, "tensorflow")),
+        (
+            KERAS_2,
+            [Bisection("tensorflow", False, "2.15.1", ("2.16.1",), (PackageChange("keras", "2", "3"),))],
+            (Whose.UNKNOWN, ""),
+        ),
+        (CURRENT | {"keras": "3.9.0"}, [], (Whose.UPSTREAM, "keras")),
+        (CURRENT | {"tensorflow": "2.21.0"}, [], (Whose.UPSTREAM, "tensorflow")),
+        (CURRENT | {"numpy": "1.26"}, [], (Whose.LIBRARY, "")),
+        (CURRENT, [], (Whose.UNKNOWN, "")),
+        (EARLIER, [Newest("2.23.0", Status.CLEAR), switches("onednn_off")], (Whose.KNOWN, "")),
+        (CURRENT | {"tensorflow": "2.23.0"}, [], (Whose.KNOWN, "")),
+    ],
+)
+def test_a_slowdown_is_the_project_that_changed(old, conclusions, expected):
+    assert verdict(judged(attempt(), *conclusions, trouble=SLOWER, old=attempt(old))) == expected
+
+
+def test_a_script_without_keras_leaves_only_tensorflow():
+    blame = judged(attempt(), trouble=SLOWER, old=attempt(KERAS_2), source="import tensorflow\n")
+    assert (blame.post_to, blame.works_in) == (Project.TENSORFLOW, "TensorFlow 2.15.1")
+
+
+def test_keras_2_has_a_project_of_its_own():
+    old = attempt(KERAS_2 | {"keras": "2.14.0"})
+    assert judged(attempt(KERAS_2), trouble=SLOWER, old=old).post_to is Project.TF_KERAS
+
+
+def test_the_old_sides_own_switch_counts_and_its_other_variables_do_not():
+    off = attempt(variables={"TF_ENABLE_ONEDNN_OPTS": "0"})
+    blame = judged(attempt(), trouble=CHANGED, old=off)
+    assert (blame.post_to, blame.subject) == (Project.TENSORFLOW, "onednn_off")
+    assert judged(attempt(), trouble=CHANGED, old=attempt(EARLIER, variables={"BUG": "0"})).post_to is None
+
+
+def test_an_op_that_fails_only_in_a_graph_is_tensorflows():
+    failed = raising(replace(OP_ERROR, origin=(OWN, installed("tensorflow/python/eager/execute.py"))))
+    assert judged(failed).whose is Whose.UNKNOWN
+    assert judged(failed, switches(useless=("eager",))).whose is Whose.SCRIPT
+    screened = judged(failed, switches(unconfirmed=("eager",)))
+    assert (screened.post_to, screened.unconfirmed) == (Project.TENSORFLOW, True)
+    controlled = judged(failed, Reduced({}, 9, 20, (), works_eagerly=True))
+    assert (controlled.reason, controlled.unconfirmed) == (Reason.WORKS_EAGERLY, False)
+
+
+def test_a_new_error_inside_keras_is_its_own_unless_it_is_a_check():
+    keras, tensorflow = installed("keras/src/trainer.py"), installed("tensorflow/python/ops.py")
+    old = attempt(KERAS_2)
+    accident = error("'NoneType' object has no attribute 'shape'", keras, kind="AttributeError")
+    passes_on = error(
+        "Cannot convert a PerReplica. Use `reduce` instead", keras, tensorflow, statement="raise E"
+    )
+    assert judged(accident, old=old).post_to is Project.KERAS
+    assert judged(passes_on, old=old).post_to is Project.KERAS
+    assert judged(error("Not so", keras, statement="raise E"), old=old).reason is Reason.NEWLY_REFUSED
+    assert {judged(accident).whose, judged(passes_on).whose} == {Whose.UNKNOWN}
+
+
+def test_a_name_that_a_library_misses_was_not_removed_from_under_the_script():
+    missing = "'PerReplica' object has no attribute 'shape'"
+    inside = error(missing, installed("keras/src/trainer.py"), kind="AttributeError")
+    assert judged(inside, old=attempt(KERAS_2), source="import keras; x.shape").post_to is Project.KERAS
+    addons = installed("tensorflow_addons/types.py", "<module>")
+    importing = error("No module named 'keras.src.engine'", addons, kind="ModuleNotFoundError")
+    assert verdict(judged(importing, old=attempt(KERAS_2))) == (Whose.LIBRARY, "tensorflow_addons")
+
+
+def test_a_traceback_that_has_lost_its_frames_does_not_blame_the_script():
+    frames = (OWN, installed("keras/src/utils/traceback_utils.py", "error_handler"))
+    assert judged(raising(Raised("KeyError", "'x'", frames=frames))).whose is Whose.UNKNOWN
+
+
+@pytest.mark.parametrize(
+    ("value", "old", "whose"),
+    [
+        (WrongValue(Arises.UNDEFINED), None, Whose.SCRIPT),
+        (WrongValue(Arises.DATA, in_keras=True), None, Whose.SCRIPT),
+        (WrongValue(Arises.OVERFLOW, in_keras=True, losses=(1.0, 1e30)), None, Whose.SCRIPT),
+        (WrongValue(Arises.UNDEFINED, in_keras=True), None, Whose.UNKNOWN),
+        (WrongValue(Arises.UNDEFINED), KERAS_2, Whose.UNKNOWN),
+        (WrongValue(Arises.UNKNOWN), None, Whose.UNKNOWN),
+        (WrongValue(Arises.COMPILED), None, Whose.UPSTREAM),
+        (WrongValue(Arises.COMPILED, on_old_side=True), EARLIER, Whose.KNOWN),
+    ],
+)
+def test_a_nan_is_the_scripts_if_mathematics_gives_it(value, old, whose):
+    explained = Explanation(Topic.VALUE, (Suspect(Culprit.OP, "Sqrt", place=LINE),), wrong_value=value)
+    assert judged(with_finding(Kind.NAN_LOSS), explained, old=old and attempt(old)).whose is whose
+
+
+@pytest.mark.parametrize(
+    ("suspects", "reason"),
+    [
+        ([Suspect(Culprit.GRAPH_GROWTH, place=LINE)], Reason.GRAPH_GROWS),
+        ([Suspect(Culprit.QUEUE), Suspect(Culprit.QUEUE_RUNNER)], Reason.QUEUE_NOT_STARTED),
+        ([Suspect(Culprit.QUEUE)], Reason.NO_EVIDENCE),
+        ([Suspect(Culprit.ARRAYS, place=LINE)], Reason.KEPT),
+        ([Suspect(Culprit.ARRAYS, place=Place("w.py", 1, "model.predict(x)"))], Reason.NO_EVIDENCE),
+        ([Suspect(Culprit.NATIVE)], Reason.NO_EVIDENCE),
+    ],
+)
+def test_what_an_explanation_shows_the_script_to_do(suspects, reason):
+    assert judged(with_finding(Kind.MEMORY_GROWTH), Explanation(Topic.LEAK, tuple(suspects))).reason is reason
+
+
+def test_a_crash_belongs_to_the_package_that_it_is_in():
+    op = installed("tensorflow/python/ops/gen_nn_ops.py")
+    assert judged(ended(Outcome.CRASH, op)).post_to is Project.TENSORFLOW
+    assert verdict(judged(ended(Outcome.CRASH, op, importing=("tensorflow", "triton")))) == (
+        Whose.LIBRARY,
+        "triton",
+    )
+    assert judged(ended(Outcome.CRASH, op, importing=("tensorflow",))).whose is Whose.UNKNOWN
+    assert judged(ended(Outcome.CRASH)).whose is Whose.UNKNOWN
+
+
+def test_a_hang_is_the_scripts_only_outside_the_libraries():
+    op = installed("tensorflow/python/eager/execute.py")
+    assert judged(ended(Outcome.HANG)).reason is Reason.OWN_WAIT
+    assert judged(ended(Outcome.HANG, op)).whose is Whose.UNKNOWN
+    assert judged(ended(Outcome.HANG, op, stuck_fork=True)).reason is Reason.LATE_FORK
+
+
+@pytest.mark.parametrize(
+    ("deliberate", "source", "whose"),
+    [(True, "https://a", Whose.DELIBERATE), (False, "https://a", Whose.KNOWN), (False, "", Whose.UPSTREAM)],
+)
+def test_a_known_change_brings_its_remedy(deliberate, source, whose):
+    change = structs.replace(
+        CHANGED, known=(KnownChange("row", "A row moves", "pass x", deliberate, source),)
+    )
+    blame = judged(attempt(), switches("legacy_keras"), trouble=change, old=attempt(KERAS_2))
+    assert (blame.whose, blame.remedies, blame.source) == (whose, ("pass x",), source)
+
+
+@pytest.mark.parametrize(("layer", "whose"), [("leaky_re_lu_1", Whose.DELIBERATE), ("other", Whose.UNKNOWN)])
+def test_a_changed_default_is_the_cause_only_in_the_layer_that_differs(layer, whose):
+    setting = ChangedSetting("LeakyReLU", "slope", "0.3", "0.2", "w.py:9")
+    change = structs.replace(CHANGED, settings=(setting,), layers=(layer,))
+    blame = judged(attempt(), switches("legacy_keras"), trouble=change, old=attempt(KERAS_2))
+    assert (blame.whose, blame.remedies) == (whose, (setting.remedy,))
+
+
+def test_other_words_in_the_output_are_no_bug():
+    change = structs.replace(CHANGED, aspect=Aspect.TEXT)
+    assert judged(attempt(), switches("legacy_keras"), trouble=change, old=attempt(KERAS_2)).post_to is None
+
+
+def test_a_repros_own_symptom_is_its_report():
+    header = '# /// script\n# [tool.tfrepro]\n# source = "https://example.org/1"\n# ///\n'
+    symptom = Failure(Signature("recompile", reported=True), 3, 3)
+    blame = judged(attempt(), trouble=symptom, source=header)
+    assert (blame.whose, blame.source) == (Whose.KNOWN, "https://example.org/1")
+
+
+def test_a_log_line_of_the_suite_is_its_report_in_any_script():
+    cycle = "layout failed: INVALID_ARGUMENT: MutableGraphView error: detected edge(s) creating cycle(s)"
+    blame = judged(with_finding(Kind.GRAPPLER_FAILURE, cycle))
+    assert (blame.whose, blame.subject) == (Whose.KNOWN, "conv_lstm")
+    assert judged(with_finding(Kind.GRAPPLER_FAILURE, "remapper failed")).post_to is Project.TENSORFLOW
