@@ -8,7 +8,9 @@ import msgspec
 import pytest
 
 from support.blame import KERAS_2, attempt, judged, raising, switches
+from tfrepro.investigations.reduction import reduce
 from tfrepro.model import Project, Raised, Reason, Whose
+from tfrepro.runner import Budget
 from tfrepro.supervisor import WORKER
 
 pytestmark = pytest.mark.tensorflow
@@ -82,3 +84,21 @@ def test_each_real_error_gets_its_verdict(errors):
     assert blame("fused_bias", switches("eager")).post_to is Project.TENSORFLOW
     assert blame("no_xla_kernel").post_to is Project.TENSORFLOW
     assert blame("config_of_keras_2", keras_2="works").post_to is Project.KERAS
+
+
+@pytest.mark.long
+def test_a_shrunk_script_gains_the_eager_call_that_works(investigate):
+    source = """
+        import tensorflow as tf
+
+        def resize(x):
+            return tf.image.resize(x, (2, 2), method="lanczos3")
+
+        print("unrelated")
+        tf.function(resize, jit_compile=True)(tf.ones((1, 4, 4, 1)))
+    """
+    reduced = reduce(investigate(source), Budget(300))
+    *_, control, failing = reduced.files["smallest.py"].splitlines()
+    assert reduced.works_eagerly
+    assert control.startswith("print('eagerly:', resize(")
+    assert "jit_compile=True" in failing

@@ -17,6 +17,7 @@ import search_fakes
 from support import wheels
 from support.answers import answer_in, conclusion_in, only_case, steps_in, switches_of
 from tfrepro.model import (
+    EVERY_CHANGE,
     Aspect,
     Change,
     ChangedResult,
@@ -369,7 +370,12 @@ def test_explain_does_not_guess_among_lines_that_load_state(cli, plain):
 
 @pytest.mark.parametrize(
     "aid",
-    [aids.same_numbers(ChangedResult("line", "a line", "stdout", "", Aspect.TEXT)), aids.LOST_STATE],
+    [
+        aids.same_numbers(ChangedResult("line", "a line", "stdout", "", Aspect.TEXT)),
+        aids.same_numbers(ChangedResult("line", "a line", "stdout", "", Aspect.TEXT, undone=(EVERY_CHANGE,))),
+        aids.meter(times=False, memory=False, steps=True, metrics=["on_epoch_end"]),
+        aids.LOST_STATE,
+    ],
     ids=lambda aid: aid.package,
 )
 def test_an_aid_brings_every_file_that_it_needs(cli, aid):

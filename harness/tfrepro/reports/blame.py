@@ -92,7 +92,10 @@ _OPEN_TO_OLDER = (Reason.NO_SUCH_NAME, Reason.REFUSED, Reason.NO_EVIDENCE, Reaso
 def verdict(blame: Blame) -> str:
     """Return whose it is and why, without a capital or a full stop."""
     reason = _REASONS_BY_WHOSE.get((blame.reason, blame.whose), _REASONS[blame.reason])
-    text = _filled(f"{_LABELS[blame.whose]}: {reason}", blame)
+    label = _LABELS[blame.whose]
+    if blame.whose is Whose.DELIBERATE and blame.reason is Reason.ADVICE and not blame.compared:
+        label = "deliberate"  # nothing shows that it was ever otherwise
+    text = _filled(f"{label}: {reason}", blame)
     if blame.unconfirmed:
         text += " (unconfirmed: that switch was only screened)"
     if blame.source and blame.reason is not Reason.REPORTED:
@@ -102,7 +105,8 @@ def verdict(blame: Blame) -> str:
 
 def hint(blame: Blame) -> str:
     """Return a sentence on what would tell more, or ""."""
-    if blame.reason in _OPEN_TO_OLDER and not blame.compared:
+    misses_a_part = blame.reason is Reason.OWN_ERROR and blame.subject in ("AttributeError", "KeyError")
+    if (blame.reason in _OPEN_TO_OLDER or misses_a_part) and not blame.compared:
         return "If it worked in an older release, name that with `triage --old`."
     if blame.reason is Reason.EITHER_PROJECT:
         return "`tfrepro bisect --package keras` may tell which."

@@ -9,13 +9,14 @@ from __future__ import annotations
 
 import atexit
 import glob
+import json
 import os
 import re
 import sys
 import time
 from typing import Any, Callable, Sequence
 
-from . import arrays, hooks
+from . import arrays, hooks, undoing
 from .control import Control
 from .imports import ImportWatcher
 from .readings import Reader, Reading
@@ -23,16 +24,23 @@ from .written_models import read_written
 
 LABEL = "changed values:"
 EVERY_FILE = "**"
+UNDONE = "undone.json"  # the source of a function for each change
 
 
-def install(key: str = "", title: str = "", elements: Sequence[int] = (), file: str = "") -> None:
+def install(
+    key: str = "", title: str = "", elements: Sequence[int] = (), file: str = "", undo: bool = False
+) -> None:
     """Call this first. At the end it prints what the script itself does not show.
 
     That is the reading with this `key`, such as a weight's update, or the `file` that the script writes, or
-    the names of EVERY_FILE. Of an array it prints only these `elements`.
+    the names of EVERY_FILE. Of an array it prints only these `elements`. With `undo`, Keras 3 computes as
+    Keras 2 did in the respects that the file UNDONE names.
     """
     watcher = ImportWatcher()
     control = Control(watcher)
+    if undo:
+        with open(os.path.join(os.path.dirname(__file__), UNDONE), encoding="utf-8") as sources:
+            undoing.install(watcher, json.load(sources), in_play=lambda name: None, failed=_say_not_undone)
     watcher.install()
     reader = _OneReading(key, elements)
     control.begin(reader)
@@ -48,6 +56,10 @@ def install(key: str = "", title: str = "", elements: Sequence[int] = (), file: 
             _print_written(folder, began, file, elements)
 
     _first_at_exit(finish)
+
+
+def _say_not_undone(name: str) -> None:
+    print(f"{name} could not be undone in this Keras", file=sys.stderr)
 
 
 def _first_at_exit(function: Callable[[], None]) -> None:

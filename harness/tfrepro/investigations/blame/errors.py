@@ -1,5 +1,6 @@
 """Whose an exception is: by who raised it, what it says, and whether an older release raises it too."""
 
+import builtins
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -36,7 +37,7 @@ _WITHDRAWN = re.compile(
 )
 _ADVICE = re.compile(
     r"must end in|Please (?:add|use|pass|remove|set)\b|\b(?:Use|Pass):? (?:`|\w+\()|\b[Uu]se .{1,80} instead"
-    r"|You can only|\. Set the "
+    r"|You can only|\. Set the |by passing `"
 )
 _RULE = re.compile(r"must be|Expected one of|cannot contain")
 # What TensorFlow, Keras and NumPy say of input that does not fit.
@@ -46,7 +47,10 @@ _MISFIT = re.compile(
     r"|[Cc]annot reshape|Input to reshape|Shape must be rank|Invalid input shape|Negative dimension size"
     r"|expects \d+ (?:named )?input|cardinality is ambiguous|is not in \[|label value of|non-rectangular"
     r"|was expected to be a \w+ tensor|does not match type|Failed to convert a NumPy array"
-    r"|Could not interpret|No gradients provided"
+    r"|are not compatible|total size of|Computed output size|Missing data for input|before the loop, but"
+    r"|Invalid dtype|No gradients provided"
+    # Names that Keras does not know
+    r"|Could not interpret|Could not locate class|Unknown (?:activation|layer|loss|metric|optimizer)"
     # Python code that cannot be traced
     r"|Tensor' object has no attribute 'numpy'|only supports singleton|is out of scope"
     r"|a symbolic `tf\.Tensor`"
@@ -80,7 +84,7 @@ class _Error:
     def is_own(self) -> bool:
         """Whether it began in the user's code, which may be a generator or a function that an op calls."""
         if self.is_from_kernel:
-            return self.type != self.raised.type and not self.type.startswith("Op")
+            return hasattr(builtins, self.type)
         return not self.stack.frames
 
 

@@ -5,6 +5,7 @@ If that call works, the script shows by itself that the graph is at fault and th
 
 import ast
 import copy
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -36,6 +37,9 @@ def with_control(draft: Draft, stack: Sequence[Frame]) -> Controlled | None:
         call = _eager_call(frame.statement, _compiled_names(frame.module))
         if call is None:
             continue
+        before = _statement_before(frame)
+        if isinstance(before, _SIMPLE) and any(_is_same(node, call) for node in ast.walk(before)):
+            return Controlled(draft, before.lineno)  # the script has it already
         lines = draft.files[draft.main].split("\n")
         line = frame.statement.lineno
         control = f"{' ' * frame.statement.col_offset}print({LABEL!r}, {ast.unparse(call)})"
@@ -49,6 +53,18 @@ def _script_frames(draft: Draft, stack: Sequence[Frame]) -> list[OwnFrame]:
     last_own_line = draft.header.count("\n") + draft.files[draft.main].count("\n")
     source = WrittenSource({draft.main: draft.texts()[draft.main]}, {draft.main: last_own_line})
     return source.own_frames(stack)
+
+
+def _statement_before(frame: OwnFrame) -> ast.stmt | None:
+    """Return the statement just before a frame's, if both are at the top level."""
+    for before, statement in itertools.pairwise(frame.module.body):
+        if statement is frame.statement:
+            return before
+    return None
+
+
+def _is_same(node: ast.AST, call: ast.Call) -> bool:
+    return isinstance(node, ast.Call) and ast.unparse(node) == ast.unparse(call)
 
 
 def _eager_call(statement: ast.stmt, compiled: set[str]) -> ast.Call | None:

@@ -4,13 +4,15 @@ They need nothing else of tfrepro.
 """
 
 import ast
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from tfrepro.catalog import undo_sources
 from tfrepro.model import FILE_LIST, ChangedResult
-from tfrepro.reports.text import listed
+from tfrepro.reports.text import joined, listed
 from tfrepro.supervisor import WORKER
-from tfrepro.worker.standalone import EVERY_FILE
+from tfrepro.worker.standalone import EVERY_FILE, UNDONE
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Aid:
     arguments: str = ""
     variables: dict[str, str] = field(default_factory=dict)  # that it needs
     is_optional: bool = False  # the script runs without it
+    data: dict[str, str] = field(default_factory=dict)  # further files of the package, by name
 
     @property
     def statements(self) -> str:
@@ -47,7 +50,8 @@ class Aid:
                 texts[name] = (WORKER / f"{name}.py").read_text("utf-8")
                 waiting += _siblings_imported_by(texts[name])
         texts["__init__"] = texts.pop(self.module)
-        return {f"{self.package}/{name}.py": texts[name] for name in sorted(texts)}
+        files = {f"{name}.py": texts[name] for name in sorted(texts)} | self.data
+        return {f"{self.package}/{name}": text for name, text in files.items()}
 
 
 LOST_STATE = Aid(
@@ -78,7 +82,12 @@ def same_numbers(change: ChangedResult) -> Aid:
     purpose = "gives both releases the same random numbers"
     if arguments:
         purpose += ", and at the end prints what has changed"
-    return Aid("same_numbers", "standalone", purpose, arguments, {"PYTHONHASHSEED": "0"})
+    data = {}
+    if change.undone:
+        arguments = joined(", ", [arguments, "undo=True"])
+        purpose += f". It also undoes these known changes of Keras 3: {', '.join(change.undone)}"
+        data[UNDONE] = json.dumps(undo_sources(change.undone), indent=1)
+    return Aid("same_numbers", "standalone", purpose, arguments, {"PYTHONHASHSEED": "0"}, data=data)
 
 
 def _siblings_imported_by(source: str) -> list[str]:

@@ -109,6 +109,7 @@ def write_comparison(folder: Path, comparison: Comparison, old: StoredSide, new:
         tones=_TONES,
         attempts_by_id={record.id: record for record in new_side.records},
         drawn=_drawn(cases, comparison, old_side, new_side),
+        keras_2=wording.KERAS_2,
         why_no_ratio=wording.why_no_ratio,
         sides=wording.side_names(comparison),
         thresholds=wording.all_thresholds(comparison),
