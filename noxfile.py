@@ -93,7 +93,7 @@ def benchmarks(session):
 
 @nox.session
 def repros(session):
-    """Every repro on the CPU, at smoke size."""
+    """The five reports on the CPU, at smoke size. `-- keras3` runs the known changes."""
     install(session)
     session.run("tfrepro", "run", "--device", "cpu", *session.posargs)
 
@@ -103,6 +103,13 @@ def releases(session):
     """Renew results/releases.md and its CSV: every repro on each release, on the CPU."""
     install(session)
     session.run("python", "benchmarks/release_table.py", *session.posargs)
+
+
+@nox.session
+def survey(session):
+    """Renew results/keras3-survey.md: what Keras 3 silently computes otherwise than Keras 2."""
+    install(session)
+    session.run("python", "benchmarks/survey", *session.posargs)
 
 
 @nox.session

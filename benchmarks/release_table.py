@@ -1,6 +1,7 @@
-"""Run every repro on each TensorFlow release, and write results/releases.md and results/releases.csv.
+"""Run every repro on each release, and write results/releases.md and results/releases.csv.
 
-    nox -s releases
+    nox -s releases            # both parts of the page
+    nox -s releases -- keras3  # only the part on Keras 3's known changes
 
 The attempts are kept in the run's folder, and a second call makes only those that are missing.
 """
@@ -12,9 +13,11 @@ import sys
 from collections import Counter, defaultdict
 from pathlib import Path
 
+import change_table
 from tabulate import tabulate
 
 import tfrepro
+from tfrepro.catalog import CHANGES
 
 RELEASES = [f"2.{minor}" for minor in range(15, 23)]  # each stands for its last patch
 REPORTED = "reported"
@@ -59,12 +62,10 @@ class Table:
         self.columns = list(dict.fromkeys(record.case.environment.label for record in records))
 
     def page(self):
-        host, first = self.records[0].host, min(record.started for record in self.records)
         repeats = max(record.repeat for record in self.records)
-        setting = f"These ran on {host.cores} cores of an {host.cpu}, on {first:%Y-%m-%d}."
         text = PAGE.format(
-            setting=setting,
-            symptoms=self.grid(verdict, [name for name, w in self.workloads.items() if not w.control]),
+            setting=self.setting(),
+            symptoms=self.symptoms(),
             controls=self.controls(),
             base=self.columns[0],
             attempts=f"{repeats} attempts" if repeats > 1 else "one attempt's steps",
@@ -75,13 +76,26 @@ class Table:
             ),
             versions=self.versions(),
         )
+        return text + self.failures()
+
+    def setting(self):
+        host = self.records[0].host
+        first = min(record.started for record in self.records)
+        return f"These ran on {host.cores} cores of an {host.cpu}, on {first:%Y-%m-%d}."
+
+    def symptoms(self):
+        return self.grid(verdict, [name for name, workload in self.workloads.items() if not workload.control])
+
+    def failures(self):
         odd = [r for r in self.records if r.failed or r.result.verdict == "not_run"]
+        if not odd:
+            return ""
         lines = dict.fromkeys(f"- {r.case.label}: `{r.result.verdict_reason[:200]}`" for r in odd)
-        return text + "\n".join(["", "## Other failures", "", *lines, ""]) * bool(lines)
+        return "\n".join(["", "## Other failures", "", *lines, ""])
 
     def grid(self, cell, names):
         rows = [
-            [name + " (control)" * self.workloads[name].control]
+            [f"{name} (control)" if self.workloads[name].control else name]
             + [cell(self.cells[name][column]) for column in self.columns]
             for name in names
         ]
@@ -95,8 +109,8 @@ class Table:
         is_base = records[0].case.environment.label == self.columns[0]
         if is_base or not base:
             return shown
-        mark = "**" * (not 1 / LARGE < own / base < LARGE)
-        return f"{mark}{shown} ({rounded(own / base, 2)}x){mark}"
+        text = f"{shown} ({rounded(own / base, 2)}x)"
+        return text if 1 / LARGE < own / base < LARGE else f"**{text}**"
 
     def controls(self):
         controls = [record for record in self.records if record.case.workload.control]
@@ -145,16 +159,9 @@ def rate(records):
     return statistics.median(rates(records)) if rates(records) else None
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("repros", nargs="*", help="by default, all five")
-    parser.add_argument("--run", type=Path, default=Path("results/releases-run"), help="the run's folder")
-    parser.add_argument("--out", type=Path, default=Path("results"), help="where the two files go")
-    parser.add_argument("--env", action="append", help="a column, in place of the usual ones")
-    parser.add_argument("--repeat", type=int, default=2)
-    args = parser.parse_args()
+def run_reports(repros, args):
     done = tfrepro.run(
-        *args.repros,
+        *repros,
         device="cpu",
         env=args.env or [*RELEASES, REPORTED],
         repeat=args.repeat,
@@ -162,11 +169,39 @@ def main():
         resume=(args.run / "run.json").exists(),
         progress=True,
     )
-    args.out.mkdir(parents=True, exist_ok=True)
-    (args.out / "releases.md").write_text(Table(done.records).page())
     shutil.copy(args.run / "results.csv", args.out / "releases.csv")
-    print(f"Wrote {args.out / 'releases.md'} and {args.out / 'releases.csv'}.")
-    return done.exit_code
+    return done
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("repros", nargs="*", help=f"by default, the five reports and {CHANGES}")
+    parser.add_argument("--run", type=Path, default=Path("results/releases-run"), help="the run's folder")
+    parser.add_argument("--out", type=Path, default=Path("results"), help="where the files go")
+    parser.add_argument("--env", action="append", help="a column, in place of the usual ones")
+    parser.add_argument("--repeat", type=int, default=2, help="for the reports, whose speed is measured")
+    args = parser.parse_args()
+    args.out.mkdir(parents=True, exist_ok=True)
+    page = args.out / "releases.md"
+    # A part that is not run again stays as it is.
+    before = page.read_text() if page.exists() else ""
+    reports_part, _, changes_part = before.partition(change_table.HEADING)
+    exit_code = 0
+
+    reports = [name for name in args.repros if name != CHANGES]
+    if reports or not args.repros:
+        done = run_reports(reports, args)
+        reports_part = Table(done.records).page()
+        exit_code = done.exit_code
+    if CHANGES in args.repros or not args.repros:
+        columns = args.env or change_table.KERAS_RELEASES
+        changes_part = change_table.part([change_table.tried_in(env) for env in columns])
+
+    if changes_part:
+        reports_part = f"{reports_part.rstrip()}\n\n{change_table.HEADING}".lstrip()
+    page.write_text(reports_part + changes_part)
+    print(f"Wrote {page}.")
+    return exit_code
 
 
 if __name__ == "__main__":

@@ -146,7 +146,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_ignore_collect(collection_path: Path) -> bool | None:
-    return True if store.holds_run(collection_path) else None  # a stored run keeps copies of its repros
+    """Leave out a stored run's copies of its repros, and the known changes unless they are named."""
+    if store.holds_run(collection_path) or collection_path == catalog.repros_folder() / catalog.CHANGES:
+        return True
+    return None
 
 
 @pytest.hookimpl(wrapper=True)

@@ -3,11 +3,13 @@
 #
 # [tool.tfrepro]
 # title = "MultiHeadAttention and EinsumDense start from weights of another scale"
+# source = "https://github.com/keras-team/keras/pull/22789"
 #
 # [tool.tfrepro.change]
 # remedy = """\
 #   As kernel_initializer, pass a subclass of tf.keras.initializers.Initializer whose __call__(self, \
 #   shape, dtype=None) returns tf.keras.initializers.GlorotUniform()(shape, dtype)."""
+# deliberate = true
 #
 # [tool.tfrepro.symptom]
 # summary = "The same code gives other values than in Keras 2"

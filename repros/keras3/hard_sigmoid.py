@@ -3,9 +3,11 @@
 #
 # [tool.tfrepro]
 # title = "hard_sigmoid has a slope of 1/6, and had 0.2"
+# source = "https://github.com/keras-team/keras/pull/19477"
 #
 # [tool.tfrepro.change]
 # remedy = "In its place, use lambda x: tf.clip_by_value(0.2 * x + 0.5, 0.0, 1.0)."
+# deliberate = true
 #
 # [tool.tfrepro.symptom]
 # summary = "The same code gives other values than in Keras 2"

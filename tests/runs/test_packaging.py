@@ -28,3 +28,4 @@ def test_a_wheel_holds_one_package_and_runs_outside_the_checkout(tmp_path):
     assert "1 attempt" in done.stdout, done.stderr
     assert str(site / "tfrepro/repros") in next(tmp_path.glob("out/attempts/*/record.json")).read_text()
     assert (tmp_path / "out/report.html").exists()
+    assert {path.stem for path in site.glob("tfrepro/repros/keras3/*.py")} == set(catalog.change_paths())

@@ -5,10 +5,12 @@ from tfrepro.catalog.header import read_script
 from tfrepro.catalog.sources import Source, source_of
 from tfrepro.catalog.units import parse_assignment, parse_like, parse_memory
 from tfrepro.catalog.workloads import (
+    CHANGES,
     Choices,
     Entry,
     args_rank,
     builtin,
+    change_paths,
     declares_repro,
     entries_of,
     find,

@@ -1,5 +1,6 @@
 """Find the scripts that a command names, and resolve them with the user's choices into workloads."""
 
+import difflib
 import io
 import os
 import re
@@ -16,6 +17,8 @@ from tfrepro.catalog.units import parse_like
 from tfrepro.model import Backend, Fit, Report, Script, Size, SourceKind, UsageError, Value, Variant, Workload
 from tfrepro.model.choices import unknown_choice
 from tfrepro.model.options.tables import WorkloadTable
+
+CHANGES = "keras3"  # the folder of Keras 3's known changes, and the name that stands for them all
 
 
 def repros_folder() -> Path:
@@ -34,7 +37,8 @@ def find(
     """The scripts for these repro names, paths, modules and commands, each once; every repro for none."""
     if not (names or modules or commands):
         return builtin()
-    located = (_locate(name, base) for name in names)
+    expanded = [each for name in names for each in (change_paths() if name == CHANGES else [name])]
+    located = (_locate(name, base) for name in expanded)
     places = {((base / path).resolve(), test): (path, test) for path, test in located}.values()
     scripts = [_read(path, test, base) for path, test in places]
     stems = [script.name for script in scripts]
@@ -141,7 +145,7 @@ def _builtin_paths() -> dict[str, Path]:
 
 def change_paths() -> dict[str, Path]:
     """The repros of Keras 3's known changes, which run only when they are named."""
-    return {path.stem: path for path in sorted((repros_folder() / "keras3").glob("[!_.]*.py"))}
+    return {path.stem: path for path in sorted((repros_folder() / CHANGES).glob("[!_.]*.py"))}
 
 
 def _locate(name: str, base: Path) -> tuple[Path, str | None]:
@@ -164,7 +168,9 @@ def _locate(name: str, base: Path) -> tuple[Path, str | None]:
         raise UsageError(f"cannot read {name}: {error.strerror}") from None
     if path.suffix or len(path.parts) > 1:
         raise UsageError(f"no such file: {name}")
-    raise unknown("repro", name, repros)
+    # The known changes are too many to list, unless one of them was meant.
+    near = difflib.get_close_matches(name, change_paths())
+    raise unknown("repro", name, [*_builtin_paths(), CHANGES, *near])
 
 
 RUN_LENGTH = ("steps", "epochs")

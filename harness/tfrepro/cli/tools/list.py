@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from tfrepro.api.tools import list_repros
+from tfrepro.catalog import CHANGES, change_paths
 from tfrepro.cli.tools import field
-from tfrepro.model import ExitCode, Report, Script, Size, assignments
+from tfrepro.model import DeclaredChange, ExitCode, Report, Script, Size, assignments
 
 DETAIL_INDENT = 14
 
@@ -15,6 +16,8 @@ def main(targets: Sequence[str] = ()) -> ExitCode:
         blocks.append("\n".join(_describe(script, detailed=bool(targets))))
     print("\n\n".join(blocks))
     if not targets:
+        print(f"\n{CHANGES}: Keras 3's known changes, which run only when named, together or singly")
+        print(field("repros", ", ".join(change_paths())))
         print("\n* control. `tfrepro list REPRO` shows variants and parameters in full.")
     return ExitCode.OK
 
@@ -24,8 +27,11 @@ def _describe(script: Script, *, detailed: bool) -> Iterator[str]:
     if report is None:
         yield f"{script.name}: a script of your own, with no [tool.tfrepro] header"
         return
-    symptom = report.variants[0].symptom
     yield f"{script.name}: {report.title}"
+    if report.change:
+        yield from _describe_change(report.change, report.source)
+        return
+    symptom = report.variants[0].symptom
     yield field("symptom", symptom.summary)
     yield field("needs", symptom.needs)
     if report.source:
@@ -40,6 +46,12 @@ def _describe(script: Script, *, detailed: bool) -> Iterator[str]:
     for size in Size:
         yield from _describe_size(report, size)
     yield from _describe_variants(report)
+
+
+def _describe_change(change: DeclaredChange, source: str) -> Iterator[str]:
+    yield field("remedy", change.remedy or "none")
+    if source:
+        yield field("source", f"{source} (deliberate)" if change.deliberate else source)
 
 
 def _describe_size(report: Report, size: Size) -> Iterator[str]:

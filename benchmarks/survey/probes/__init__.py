@@ -1,0 +1,1 @@
+"""Each module's `probes()` yields names, with functions that return numbers by name."""
