@@ -1,6 +1,7 @@
 """Whose a trouble is, in words: the same on the screen, in the page and in the issue."""
 
 from tfrepro.model import Blame, Project, Reason, Whose
+from tfrepro.reports.optimisations import with_switch
 
 ADDRESSES = {
     Project.TENSORFLOW: "https://github.com/tensorflow/tensorflow/issues/new/choose",
@@ -56,7 +57,7 @@ _REASONS = {
     Reason.LATE_FORK: "it forks after TensorFlow has started, which TensorFlow does not support",
     Reason.OWN_WAIT: "it is stuck in its own code{at}, and no thread is inside a library",
     Reason.WORKS_EAGERLY: "the same code works eagerly, and goes wrong only as a graph",
-    Reason.SWITCH: "it goes away with {subject}, which should change nothing but speed",
+    Reason.SWITCH: "it goes away {with_subject}, which should change nothing but speed",
     Reason.REGRESSION: "the same script is free of it in {works_in}, and the change lies in {who}",
     Reason.KERAS_2_WORKS: "Keras 2 is free of it on the same TensorFlow, and nothing shows that it is meant",
     Reason.OTHER_PACKAGES: "it came with a change of other packages, such as {subject}",
@@ -145,6 +146,7 @@ def _filled(template: str, blame: Blame) -> str:
     return template.format(
         who=project_name(blame.package) or "the new release",
         subject=blame.subject,
+        with_subject=with_switch(blame.subject),
         at=f" at {blame.place}" if blame.place else "",
         works_in=blame.works_in,
         source=blame.source,

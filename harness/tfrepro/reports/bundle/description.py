@@ -36,7 +36,9 @@ def versions(report: TroubleReport) -> tuple[list[str], list[list[str]]]:
     if report.is_counted:
         header.append(f"this {report.noun}")
     rows = []
-    for records in (*report.troubled.others, report.troubled.records):
+    troubled = report.troubled
+    others = [records for records in troubled.others if report.shows_in_table or records == troubled.old]
+    for records in (*others, troubled.records):
         environment = records[0].case.environment
         keras = records[0].keras_in_words.removeprefix("Keras ")
         row = [environment.tensorflow or "", keras, environment.python_version]

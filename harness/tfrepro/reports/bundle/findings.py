@@ -89,7 +89,7 @@ def _workarounds(answer: Answer, found: Workarounds) -> str:
         lines.append(f"- Unconfirmed, as it was only screened: {_how(workaround.switch)}")
     if not lines:
         return ""
-    lead = "Each of these avoids it:" if found.found and not found.unconfirmed else "These may avoid it:"
+    lead = "What may avoid it:" if found.unconfirmed else "What avoids it:"
     parts = [lead, "\n".join(lines)]
     if found.useless:
         parts.append(markdown(f"These change nothing: {', '.join(found.useless)}."))

@@ -37,6 +37,12 @@ MOST_FRAMES = 10
 _ROOMS = (48_000, 24_000, 12_000, 6000, 2000, 400)
 # The folder that an environment's packages or standard library lie in.
 _INSTALLED = re.compile(r"(?<![^\s\"'(])[^\s\"'()]*?/(?:lib/python[\d.]+/(?:\w+-packages/)?|\w+-packages/)")
+# What TensorFlow prints at every start on a CPU.
+_BANNER = re.compile(
+    r"before absl::InitializeLog|oneDNN custom operations are on|binary is optimized to use"
+    r"|To enable the following|Unable to register cu\w+ factory|failed call to cuInit.*(?:303|NO_DEVICE)"
+    r"|=== Source Location Trace|^\S+\.(?:cc|h):\d+$|XLA service 0x|StreamExecutor \[0\]: Host"
+)
 
 
 def render(
@@ -210,7 +216,8 @@ def _ending(evidence: Evidence) -> list[str]:
     stacks = "\n".join(excerpt(evidence.threads, 12))
     if raised := ending_exception(evidence):
         return [_library_frames(raised), _exception(f"{raised.type}: {raised.message}"), stacks]
-    if tail := evidence.log_tail.strip().splitlines()[-25:]:
+    lines = [line for line in evidence.log_tail.splitlines() if line.strip() and not _BANNER.search(line)]
+    if tail := lines[-25:]:
         return [stacks, "\n".join(["[The end of the log]", *tail])]
     return [stacks]
 

@@ -1,6 +1,7 @@
 """Names for the environments and sides that a report speaks of."""
 
 from tfrepro.model import Environment, Project, Record, TroubledCase
+from tfrepro.reports.optimisations import with_switch, without_switch
 
 
 def release(environment: Environment) -> str:
@@ -29,6 +30,14 @@ def names(troubled: TroubledCase) -> tuple[str, str]:
     return old_name, new_name
 
 
+def only_setting(troubled: TroubledCase) -> str:
+    """Return what sets the new side apart, as in "with XLA", or "" if it has another release."""
+    old, new = troubled.old[0], troubled.witness
+    if troubled.sides_differ and blamed_release(troubled, old) == blamed_release(troubled, new):
+        return _difference(new, old)
+    return ""
+
+
 def changed_settings(record: Record, other: Record) -> list[str]:
     """Return, as NAME=VALUE, the parameters and variables of an attempt that the other lacks."""
     own = record.case.workload.params | record.case.workload.variables
@@ -45,9 +54,9 @@ def _difference(record: Record, other: Record) -> str:
     has = _only_in(record, other)
     lacks = _only_in(other, record)
     if has:
-        parts.append(f"with {has}")
+        parts.append(with_switch(has))
     elif lacks:
-        parts.append(f"without {lacks}")
+        parts.append(without_switch(lacks))
     return " ".join(parts) if parts else "as it is"
 
 

@@ -56,6 +56,7 @@ class TroubleReport:
     prints_times = True  # the exported script prints how long its steps take
     prints_metrics: tuple[str, ...] = ()  # the moments at which it prints Keras's metrics
     is_counted = False  # a single attempt shows it or not, so a rate can be given
+    shows_in_table = True  # an attempt's outcome or step time says something about it
     noun = "trouble"  # what the report calls it
 
     def __init__(self, troubled: TroubledCase) -> None:
@@ -205,7 +206,9 @@ class FailureReport(TroubleReport):
         if op := self._uncompilable_op():
             return f"XLA cannot compile {op}"
         explained = self._explanation
-        if explained and explained.topic in (Topic.RETRACING, Topic.RECOMPILING, Topic.VALUE):
+        if explained and explained.wrong_value:
+            return f"{self._cause} gives {explained.wrong_value.value or 'a value that is not finite'}"
+        if explained and explained.topic in (Topic.RETRACING, Topic.RECOMPILING):
             return self._cause
         if explained and explained.topic is Topic.LEAK:
             leaked = replace(explained.suspects[0], count=None)
@@ -293,9 +296,12 @@ class CostReport(TroubleReport):
 
 
 class ChangedResultReport(TroubleReport):
+    shows_in_table = False
+
     def __init__(self, troubled: TroubledCase, change: ChangedResult) -> None:
         super().__init__(troubled)
         self._change = change
+        self.prints_times = change.unit == "step"  # each step's loss comes with its time
         if change.key.startswith("Keras "):
             by_epoch = change.key.endswith(" by epoch")
             self.prints_metrics = (
@@ -310,6 +316,8 @@ class ChangedResultReport(TroubleReport):
         what = self._change.name if self._change.is_read_by_control else "a result"
         verb = "change" if what.startswith("the starting values") else "changes"
         title = f"{what} {verb} from {amounts} between {old} and {new} ({self._device})"
+        if setting := sides.only_setting(self.troubled):
+            title = f"{what} {verb} from {amounts} {setting} ({self._device}, {self._release})"
         return f"{title}: {self._cause}" if self._cause else title
 
     def symptom(self) -> str:
