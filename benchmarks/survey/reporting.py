@@ -35,6 +35,7 @@ Names, and other spellings of one value, are left out.
 
 {defaults}
 """
+VERDICTS = ["equal", "accounted for", "not accounted for", "raises or is gone"]
 SPELLINGS = {"auto": "sum_over_batch_size", "Zeros": "zeros"}
 
 
@@ -62,9 +63,6 @@ def page(old, news):
     )
 
 
-VERDICTS = ["equal", "accounted for", "not accounted for", "raises or is gone"]
-
-
 def judge(name, old_reading, new):
     """Return a probe's verdict, with the rows of the page that it counts in."""
     reading = new["readings"].get(name)
@@ -82,9 +80,7 @@ def judge(name, old_reading, new):
 
 
 def subject(name):
-    """Return a probe's name without its input, and without its arguments if it is a loss's or a metric's."""
-    if name.startswith(("loss", "metric")):
-        return name.partition("(")[0]
+    """Return a probe's name without its input."""
     return name if name.startswith("training") else re.split(" on | with | of ", name)[0]
 
 

@@ -59,14 +59,17 @@ def undo(used: Callable[[], None]) -> None:
         def noted(self: Any, *args: Any, **kwargs: Any) -> Any:
             masks = compute_mask(self, *args, **kwargs)
             first = masks[0] if isinstance(masks, (list, tuple)) else masks
-            if first is not None and not self._supports_masking:
+            if first is not None and getattr(self, "_drops_mask", False):
                 used()
             return masks
 
         return noted
 
+    def note_setting(self: Any, supports: bool) -> None:
+        self._drops_mask = not supports
+
     for kind in (keras.layers.RNN, keras.layers.Bidirectional, keras.layers.TimeDistributed):
-        kind.supports_masking = property(lambda self: True, keras.layers.Layer.supports_masking.fset)
+        kind.supports_masking = property(lambda self: True, note_setting)
         kind.compute_mask = noting(kind.compute_mask)
 
 
