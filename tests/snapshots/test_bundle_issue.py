@@ -3,6 +3,7 @@
 import datetime
 from dataclasses import dataclass, replace
 
+import example_searches
 import pytest
 
 from support.attempts import case_of
@@ -30,14 +31,15 @@ from tfrepro.model import (
     Reason,
     Record,
     Rerun,
+    RunOptions,
     Shift,
     Start,
     TroubledCase,
     Verification,
     Whose,
 )
-from tfrepro.reports import blame
-from tfrepro.reports.bundle import issue, setting, titles
+from tfrepro.reports import answer, blame
+from tfrepro.reports.bundle import findings, issue, setting, titles
 from tfrepro.reports.bundle.troubles import report_of
 
 EXPORT = Export({"repro.py": "train()\n"}, pinned=(), caveats=("A caveat.",))
@@ -101,6 +103,20 @@ def test_the_wording(snapshot, name, case, status, whose):
     troubled = replace(case(), blame=whose)
     commands = COMMANDS if troubled.old else {}
     snapshot(name, issue.render(troubled, EXPORT, Verification(status, "a detail"), commands))
+
+
+def test_an_issue_leaves_out_what_found_nothing_and_marks_what_is_unconfirmed(snapshot):
+    searches = {
+        "explain": [example_searches.EXPLAIN["nowhere"]],
+        "newest": [example_searches.NEWEST["fails otherwise"]],
+        "bisect": [example_searches.BISECT["skipped releases"]],
+        "workarounds": [example_searches.WORKAROUNDS[name] for name in ("unknown", "unconfirmed", "several")],
+    }
+    sections = []
+    for command, examples in searches.items():
+        sections += [findings.section(answer.word(command, each, RunOptions()), 9000) for each in examples]
+    assert [bool(section) for section in sections] == [False, False, True, False, True, True]
+    snapshot("issue-findings.md", "\n\n".join(filter(None, sections)) + "\n")
 
 
 def test_every_reason_has_words():

@@ -182,7 +182,11 @@ def _instead(trial: Trial, trouble: Trouble) -> str:
     """Word what the script showed in the place of the trouble."""
     if isinstance(trial, Clear) and not trouble.needs_old_side:
         return _endings(trial.records)
-    return f"got {trial}"
+    said = str(trial)
+    for record in trial.records:
+        for signature in signatures(record):
+            said = said.replace(str(signature), as_shown(Failure(signature, 1, 1), record))
+    return f"got {said}"
 
 
 def _endings(records: Records) -> str:

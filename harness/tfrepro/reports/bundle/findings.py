@@ -55,7 +55,7 @@ def section(answer: Answer, room: int) -> str:
         text = answers.markdown(where, brief=True).strip()
         text += f"\n\nLines are counted in the author's own files, not in {SCRIPT}."
     elif answer.decided and not isinstance(found, Newest | Reduced):
-        heading, text = answer.command.capitalize(), answers.markdown(answer, brief=True).strip()
+        heading, text = answer.command.capitalize(), _with_trials(answer)
     else:
         return ""
     if len(text) > room:
@@ -70,15 +70,22 @@ def _is_reported(troubled: TroubledCase) -> bool:
 
 
 def _bisection(answer: Answer, found: Bisection) -> str:
-    """Only a cost's trials are worth a table, since they have figures."""
     if not found.decided:
         doubt = answer.doubt
         answer = replace(answer, headline=f"{doubt[:1].upper()}{doubt[1:]}")
     last = "bad" if found.fixing else "good"
     answer = replace(answer, lines=(f"The last {last} release is {found.last}.", *answer.lines))
-    if answer.measure is None:
-        answer = replace(answer, rows=())
-    return answers.markdown(answer, brief=True).strip()
+    return _with_trials(answer)
+
+
+def _with_trials(answer: Answer) -> str:
+    """Only a cost's trials are worth a table, and of those only the ones that have figures."""
+    rows = []
+    if answer.measure:
+        for row, status in zip(answer.rows, answer.statuses, strict=False):
+            if status is not Status.OTHER:
+                rows.append(row)
+    return answers.markdown(replace(answer, rows=tuple(rows)), brief=True).strip()
 
 
 def _workarounds(answer: Answer, found: Workarounds) -> str:

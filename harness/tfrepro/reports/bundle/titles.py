@@ -23,7 +23,7 @@ def gist(text: str, most: int = LONGEST) -> str:
         text = _without_asides(text)
     if len(text) <= most:
         return text
-    least = max(most // 2, text.find(": ") + 1)  # the first colon only ends the error's type
+    least = max(most // 3, text.find(": ") + 1)  # the first colon only ends the error's type
     ends = [found.start() for found in _CLAUSE_END.finditer(text[:most]) if found.start() > least]
     if ends:
         return text[: ends[-1]]

@@ -213,6 +213,8 @@ class FailureReport(TroubleReport):
         if explained and explained.topic is Topic.LEAK:
             leaked = replace(explained.suspects[0], count=None)
             return f"Memory leaks as {explanation.name(leaked)}"
+        if explained and explained.suspects and explained.suspects[0].kind is Culprit.QUEUE:
+            return "Session.run hangs on a queue"
         place = self._op_or_frame()
         if place and self._signature.what == Outcome.HANG:
             return f"Hang in {place}"
@@ -247,6 +249,8 @@ class FailureReport(TroubleReport):
         for suspect in suspects:
             if suspect.kind in (Culprit.OP, Culprit.FRAME) and titles.is_public(suspect.name):
                 return suspect.name
+        if evidence and evidence.threads:
+            return titles.called_function([frame for frame in evidence.threads[0].frames if not frame.native])
         return ""
 
     def _uncompilable_op(self) -> str:
