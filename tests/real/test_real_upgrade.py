@@ -108,7 +108,9 @@ def test_triage_takes_the_break_to_a_verified_report(cli, project, tmp_path_fact
     assert "keras" in [change.name for change in edge.also_changed]
 
     switches = steps["workarounds"].conclusion
-    assert (switches.decided, switches.found) == (True, ())
+    [workaround] = switches.found
+    assert (workaround.switch.name, workaround.install) == ("legacy_keras", ("tf-keras==2.16.0",))
+    assert (switches.tried, workaround.still_changed) == (1, ())
 
     assert steps["shrink"].conclusion.is_shorter
     smallest = (out / "smallest.py").read_text()

@@ -92,13 +92,18 @@ def test_eager_is_kept_for_an_error_in_a_trace_or_after_one():
     "raised",
     [
         error("AssertionError", frame=IN_NUMPY),
-        error(statement="if gap > 1e-3: raise ValueError('they differ')"),
+        error(message="they differ", statement="if gap > 1e-3: raise ValueError(text)"),
         error(message="Input contains NaN.", frame=IN_NUMPY),
     ],
 )
 def test_a_check_of_computed_values_keeps_what_computed_them(raised):
     assert {"xla_off", "eager", "remapping_off", *OF_OPS} <= set(chosen(failed(raised, traces=1, compiles=1)))
     assert "xla_off" not in chosen(failed(raised, traces=1))
+
+
+def test_an_own_raise_that_speaks_of_no_value_gets_only_the_broadest_switches():
+    refusal = error(message="unknown split: dev", statement="raise ValueError(text)")
+    assert chosen(failed(refusal, traces=4, layers=("keras",))) == ["eager", "onednn_off", "grappler_off"]
 
 
 def test_an_op_keeps_the_switches_of_the_way_that_it_ran():

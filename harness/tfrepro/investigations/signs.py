@@ -4,6 +4,7 @@ Each question errs towards "yes": a switch that is tried in vain costs one attem
 wrongly costs the workaround.
 """
 
+import functools
 import re
 from dataclasses import dataclass
 
@@ -19,6 +20,10 @@ _EAGER_OP_IN_MESSAGE = re.compile(r"\[Op:(?!__inference_)")
 _TRACING = re.compile(r"in user code|[Ss]ymbolic ?`?(tf\.)?Tensor|NotAllowedInGraph|tf\.function|autograph")
 _XLA = re.compile(r"\bXLA|tf2xla|jit_compile")
 _BAD_VALUE = re.compile(r"\b(nan|inf|infinity|finite)\b", re.IGNORECASE)
+_COMPARISON = re.compile(
+    r"\d\.\d|differ|mismatch|diverg|converg|toleran|wrong|incorrect|not (close|equal|match)|loss|accuracy",
+    re.IGNORECASE,
+)
 _OWN_CHECK = re.compile(r"(^|:\s*)(raise|assert)\b")
 _OTHER_PROCESS = ("subprocess.", "multiprocessing.", "concurrent.futures.")
 _KERAS_FILE = re.compile(r"-packages[\\/]keras[\\/]")
@@ -32,7 +37,7 @@ class Signs:
     record: Record  # an attempt with the trouble
     old: Record | None = None  # one of a side that is free of it
 
-    @property
+    @functools.cached_property
     def raiser(self) -> Raiser | None:
         """What raised the exception. None if the trouble is no exception, or the evidence does not tell."""
         evidence = self.record.evidence
@@ -57,6 +62,14 @@ class Signs:
     def involves_ops(self) -> bool:
         """Whether running an op may have raised it, or computed what led to it."""
         return self.raiser not in (Raiser.IMPORT, Raiser.PYTHON, Raiser.TRACING)
+
+    @property
+    def is_unexplained_refusal(self) -> bool:
+        """Whether it is the script's own `raise`, and nothing in it says that a computed value is at fault."""
+        raised = self._raised
+        if raised is None or self.raiser is not Raiser.CHECK:
+            return False
+        return not _is_about_values(raised) and not _COMPARISON.search(raised.message)
 
     @property
     def involves_functions(self) -> bool:
@@ -92,7 +105,7 @@ class Signs:
         build = self.record.evidence.build if self.record.evidence else None
         if build is None or "keras" not in build.keras:
             return False
-        if self.raiser in (Raiser.IMPORT, Raiser.PYTHON):
+        if self.raiser in (Raiser.IMPORT, Raiser.PYTHON) or self.is_unexplained_refusal:
             return self._has_class(*_CHANGED_INTERFACE)
         return True
 
@@ -176,10 +189,14 @@ def _may_lie_elsewhere(record: Record, evidence: Evidence, raised: Raised) -> bo
     return any(record.result.finding(kind) for kind in (Kind.OOM_DEVICE, Kind.OOM_HOST, Kind.GPU_FAULT))
 
 
-def _may_judge_values(raised: Raised) -> bool:
+def _is_about_values(raised: Raised) -> bool:
     if "builtins.AssertionError" in raised.classes or "builtins.ArithmeticError" in raised.classes:
         return True
-    if _BAD_VALUE.search(raised.message):
+    return bool(_BAD_VALUE.search(raised.message))
+
+
+def _may_judge_values(raised: Raised) -> bool:
+    if _is_about_values(raised):
         return True
     is_own_line = not raised.frames or not _LIBRARY_FILE.search(raised.frames[-1].file)
     return is_own_line and bool(_OWN_CHECK.search(raised.statement))

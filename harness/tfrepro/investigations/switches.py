@@ -145,6 +145,8 @@ KNOWN = (
         Switch(LEGACY_KERAS, variables={"TF_USE_LEGACY_KERAS": "1"}, tf_keras=True), _KERAS_3, since="2.16"
     ),
 )
+# These change the most, and are enough to learn whether a computed value is behind a script's own error.
+_BROAD = ("xla_off", "eager", "onednn_off", "grappler_off", LEGACY_KERAS)
 _FOR_MEMORY = ("memory_growth", "async_allocator", "bfc_allocator", "small_workspace")
 _FOR_THREADS = ("one_inter_op_thread", "one_intra_op_thread")
 
@@ -181,12 +183,11 @@ def choose(signs: Signs, declared: Sequence[Switch] = ()) -> Choice:
         if any(switch.name == other.name or _same_effect(switch, other) for other in seen):
             continue
         seen.append(switch)
-        if needs is None or needs.holds(signs):
-            worth_trying.append(_fitted(switch, record.case, record.variables))
-        elif signs.involves_ops or needs in (_FUNCTIONS, _KERAS_3):
-            left_out.append(LeftOut(switch.name, needs.otherwise))
+        why = _unmet(switch, needs, signs) if needs else None
+        if why:
+            left_out.append(LeftOut(switch.name, why))
         else:
-            left_out.append(LeftOut(switch.name, Unmet.NO_OP))  # which is why no graph or compiler mattered
+            worth_trying.append(_fitted(switch, record.case, record.variables))
 
     first = [*(switch.name for switch in declared), *likely(signs), *_next_likeliest(signs)]
     if signs.moved_to_keras_3:
@@ -211,6 +212,17 @@ def likely(signs: Signs, explained: Conclusion | None = None) -> Iterator[str]:
         yield "onednn_off"
     elif signs.raiser is Raiser.GRAPH_OP and not signs.points_to_xla:
         yield from ("onednn_off", "grappler_off")  # they rewrite a graph, and leave eager ops as they are
+
+
+def _unmet(switch: Switch, needs: _Condition, signs: Signs) -> Unmet | None:
+    """Return why the evidence rules a switch out, if it does."""
+    if signs.is_unexplained_refusal and switch.name not in _BROAD:
+        return Unmet.NO_OP
+    if needs.holds(signs):
+        return None
+    if needs in (_GRAPHS, _XLA) and not signs.involves_ops:
+        return Unmet.NO_OP  # which is why no graph or compiler mattered
+    return needs.otherwise
 
 
 def _next_likeliest(signs: Signs) -> Iterator[str]:
