@@ -172,9 +172,9 @@ def test_a_switch_that_only_passed_screening_is_offered_as_unconfirmed():
 
 
 def test_what_was_confirmed_before_the_budget_ran_out_stands():
-    found = cut_short(two_help, lambda tag, repeat: tag == "onednn_off" and repeat > 1).conclusion
-    assert (switches_of(found), found.decided) == (["eager"], True)
-    assert [each.switch.name for each in found.unconfirmed] == ["onednn_off"]
+    found = cut_short(two_help, lambda tag, repeat: tag == "eager" and repeat > 1).conclusion
+    assert (switches_of(found), found.decided) == (["onednn_off"], True)
+    assert [each.switch.name for each in found.unconfirmed] == ["eager"]
 
 
 def test_a_search_that_was_cut_short_never_says_that_there_is_no_workaround():

@@ -8,8 +8,6 @@ import functools
 import re
 from dataclasses import dataclass
 
-from packaging.version import Version
-
 from tfrepro.diagnosis import ending_exception, signatures
 from tfrepro.model import Evidence, Kind, Outcome, Raised, Raiser, Record
 
@@ -65,7 +63,7 @@ class Signs:
 
     @property
     def is_unexplained_refusal(self) -> bool:
-        """Whether it is the script's own `raise`, and nothing in it says that a computed value is at fault."""
+        """Whether it is the script's own `raise`, and nothing in it blames a computed value."""
         raised = self._raised
         if raised is None or self.raiser is not Raiser.CHECK:
             return False
@@ -172,12 +170,7 @@ class Signs:
 
 def moves_to_keras_3(old: Record, new: Record) -> bool:
     """Whether the old attempt ran on Keras 2, which may be `tf_keras`, and the new one on Keras 3."""
-    return not _runs_keras_3(old) and bool(old.keras) and _runs_keras_3(new)
-
-
-def _runs_keras_3(record: Record) -> bool:
-    version = record.keras.get("Keras")
-    return version is not None and Version(version).major >= 3
+    return bool(old.keras) and not old.ran_keras_3 and new.ran_keras_3
 
 
 def _may_lie_elsewhere(record: Record, evidence: Evidence, raised: Raised) -> bool:

@@ -167,6 +167,8 @@ class _Search:
                 self._waiting.append((switch, job))
 
     def confirm(self, risk: float) -> None:
+        # A short budget is better spent on a switch that leaves the graphs their speed.
+        self._waiting.sort(key=lambda waiting: waiting[0].name == "eager")
         while self._waiting:
             switch, job = self._waiting[0]
             workaround = self._confirmed(switch, job, risk)
