@@ -3,6 +3,7 @@
 #
 # [tool.tfrepro]
 # title = "An activity_regularizer's penalty is not divided by the batch size"
+# source = "https://github.com/keras-team/keras/issues/22018"
 #
 # [tool.tfrepro.change]
 # remedy = """\

@@ -3,6 +3,7 @@
 #
 # [tool.tfrepro]
 # title = "A dict of inputs reaches a model with a list of inputs in alphabetical order, not by name"
+# source = "https://github.com/keras-team/keras/issues/20136"
 #
 # [tool.tfrepro.change]
 # remedy = "Build the model on a dict of its inputs, with the same keys."

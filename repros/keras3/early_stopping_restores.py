@@ -3,11 +3,13 @@
 #
 # [tool.tfrepro]
 # title = "EarlyStopping restores the best weights even when it did not stop the training"
+# source = "https://github.com/keras-team/keras/pull/18822"
 #
 # [tool.tfrepro.change]
 # remedy = """\
 #   Subclass EarlyStopping, with an on_train_end that calls super().on_train_end(logs) only if \
 #   self.stopped_epoch."""
+# deliberate = true
 #
 # [tool.tfrepro.symptom]
 # summary = "The same code gives other values than in Keras 2"

@@ -3,6 +3,7 @@
 #
 # [tool.tfrepro]
 # title = "Under MirroredStrategy, the reported loss and the update depend on the number of replicas"
+# source = "https://github.com/keras-team/keras/issues/19891"
 #
 # [tool.tfrepro.change]
 #

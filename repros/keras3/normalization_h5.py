@@ -3,6 +3,7 @@
 #
 # [tool.tfrepro]
 # title = "Normalization ignores the statistics that it loads from an .h5 file"
+# source = "https://github.com/keras-team/keras/issues/20147"
 #
 # [tool.tfrepro.change]
 # remedy = "After loading, call finalize_state() on each Normalization layer."

@@ -3,6 +3,7 @@
 #
 # [tool.tfrepro]
 # title = "train_on_batch and test_on_batch return a running mean, not this batch's values"
+# source = "https://github.com/keras-team/keras/pull/22617"
 #
 # [tool.tfrepro.change]
 # remedy = "Call model.reset_metrics() before each train_on_batch and test_on_batch."

@@ -48,12 +48,13 @@ def run(step: Callable[..., None], remedy: bool = False) -> None:
 def undo(used: Callable[[], None]) -> None:
     """Weigh each batch's loss by its size, in the releases that do not."""
     import functools
+    import inspect
 
     import keras
     import tensorflow as tf
     from keras.src.backend.tensorflow.trainer import TFEpochIterator
 
-    if tuple(map(int, keras.__version__.split(".")[:2])) >= (3, 2):
+    if "_loss_tracker.update_state(loss)" not in inspect.getsource(keras.Model.test_step):
         return
 
     def weighing(method: Any) -> Any:
@@ -74,7 +75,11 @@ def undo(used: Callable[[], None]) -> None:
 
     @functools.wraps(enumerate_epoch)
     def noted_epoch(self: Any) -> Any:
-        if self.data_adapter.has_partial_batch is not False:  # None where it is not known
+        try:
+            has_short_batch = self.data_adapter.has_partial_batch
+        except NotImplementedError:
+            has_short_batch = None
+        if has_short_batch is not False:  # None where it is not known
             used()
         return enumerate_epoch(self)
 

@@ -13,6 +13,7 @@ EVERY = set(catalog.change_paths())
 MENDED_BY_3_15 = {
     "activity_penalty",
     "dict_inputs_swapped",
+    "dict_losses_swapped",
     "masked_metrics",
     "mirrored_loss",
     "normalization_h5",
