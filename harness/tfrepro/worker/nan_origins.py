@@ -165,7 +165,7 @@ class Tracker:
                 break
         if not inherited or (op.type in ELEMENTWISE and unexplained.any()):
             inherited.append(self._made(op, output, kind, unexplained))
-        origin = min(inherited, key=lambda each: (each.is_deliberate, each.at_s))
+        origin = min(inherited, key=lambda each: (bool(each.problem), each.is_deliberate, each.at_s))
         if origin.site is None and not op.type.startswith(_CARRIERS) and op.type not in op_values.PLUMBING:
             return origin._replace(site=op.site, xla=op.xla, at_s=time.monotonic())
         return origin
@@ -177,6 +177,8 @@ class Tracker:
         return Origin("undefined", NAN, time.monotonic(), op.site, op.xla, output.dtype.name, given)
 
     def _made(self, op: Op, output: Any, kind: str, where: Any) -> Origin:
+        if op.type.startswith(op_graphs.COLLECTIVES):
+            return Origin("unknown", kind, time.monotonic(), problem="it comes from another replica")
         if op.type.startswith(_BATCHES):
             return self._fed(output, kind, "batch")
         if op.type in ("ReadVariableOp", "ResourceGather"):

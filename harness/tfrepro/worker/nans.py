@@ -107,6 +107,7 @@ class Nans(OpWatch):
     def _conclude(self, origin: Origin | None) -> None:
         self.is_watching = False
         self._origin = origin or Origin("unknown", "", 0, problem="it is made outside TensorFlow's ops")
+        self.save(lines=[own_line()])
         self._report(self._origin)
 
     def _report(self, origin: Origin) -> None:

@@ -16,7 +16,7 @@ from .op_graphs import Frame, Replay
 from .op_sites import Sites
 from .op_values import Difference, Op
 
-MOST_SECONDS = 90  # of one search
+MOST_SECONDS = 90  # of searching, in one attempt
 MOST_RUNS = 3  # of one graph that are looked at, as in a loop
 MOST_SET_ASIDE = 4  # ops in one graph that only magnify rounding
 
@@ -27,15 +27,17 @@ class Found(NamedTuple):
 
 
 class Search:
-    def __init__(self, sites: Sites, limit: float) -> None:
+    def __init__(self, sites: Sites, limit: float, seconds: float = MOST_SECONDS) -> None:
         self._sites = sites
         self._limit = limit
-        self._deadline = time.monotonic() + MOST_SECONDS
+        self._deadline = time.monotonic() + seconds
         self._runs: collections.Counter[int] = collections.Counter()
         self._found: Found | None = None
 
     def run(self, replay: Replay) -> Found | None:
         """Return the first such op, or None if no part of the call shows one."""
+        if time.monotonic() > self._deadline:
+            return None
         replay.on_frame = self._look_at
         replay.run()
         return self._found
@@ -91,7 +93,7 @@ class Search:
         if not wanted or time.monotonic() > self._deadline:
             return None
         try:
-            compiled = op_graphs.run_compiled(nodes, frame.values, wanted, xla=frame.xla)
+            compiled = op_graphs.compiled(nodes, wanted, xla=frame.xla)(frame.values)
         except sys.modules["tensorflow"].errors.OpError:  # a part may not compile without the rest
             return None
         eager = [frame.values[tensor.name] for tensor in wanted]

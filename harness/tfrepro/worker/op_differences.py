@@ -44,6 +44,8 @@ class OpDifferences(OpWatch):
         self._lines = op_lines.Lines()
         self._calls: collections.Counter[str] = collections.Counter()
         self._searches: collections.Counter[str] = collections.Counter()
+        self._explained: set[str] = set()  # the functions whose op at fault is known
+        self._seconds_left: float = op_compiled.MOST_SECONDS
         self._replayed = 0
         self._found: list[dict[str, Any]] = []
         self._gaps: list[str] = []
@@ -65,28 +67,40 @@ class OpDifferences(OpWatch):
         replay.on_op = self.see_op
         try:
             outputs = replay.run()
-            if not replay.drew_anew and self._differs(call, replay, outputs):
-                self._search(call)
+            if not replay.drew_anew:
+                self._hold_against(call, replay, outputs)
         except CannotReplay as why:
             self._note_gap(f"a function cannot be run op by op: {why}")
         self._replayed += replay.ops
 
-    def _differs(self, call: Call, replay: Replay, outputs: list[Any]) -> bool:
-        real = [*call.outputs, *(op_graphs.read_variable(call.inputs[index]) for index in call.variables)]
-        replayed = [*outputs, *(op_graphs.read_variable(replay.inputs[index]) for index in call.variables)]
-        return op_values.first_difference(real, replayed, self._limit) is not None
-
-    def _search(self, call: Call) -> None:
-        self._searches[call.name] += 1
-        if self._searches[call.name] > MOST_SEARCHES:
+    def _hold_against(self, call: Call, replay: Replay, outputs: list[Any]) -> None:
+        """Look for the op at fault if a call gave other values than its replay."""
+        if op_values.first_difference(call.outputs, outputs, self._limit):
+            if not self._search(call, MOST_SEARCHES):
+                self._note_gap(
+                    "a function gives other values than its ops do one by one, but no part of it does"
+                )
             return
-        at_s = time.monotonic()
-        found = op_compiled.Search(self.sites, self._limit).run(self.replay(call))
+        # An optimizer often magnifies rounding, so these get one search only, and finding nothing is no gap.
+        variables = [op_graphs.read_variable(call.inputs[index]) for index in call.variables]
+        copies = [op_graphs.read_variable(replay.inputs[index]) for index in call.variables]
+        if op_values.first_difference(variables, copies, self._limit):
+            self._search(call, 1)
+
+    def _search(self, call: Call, most: int) -> bool:
+        """Return whether the op at fault in this function is known."""
+        if call.name in self._explained or self._searches[call.name] >= most:
+            return call.name in self._explained
+        self._searches[call.name] += 1
+        began = time.monotonic()
+        found = op_compiled.Search(self.sites, self._limit, self._seconds_left).run(self.replay(call))
+        self._seconds_left -= time.monotonic() - began
         if found:
-            self._searches[call.name] = MOST_SEARCHES
-            self._note("compiled", found.op.site, found.op.xla, found.difference, at_s=at_s)
-        else:
-            self._note_gap("a function gives other values than its ops do one by one, but no part of it does")
+            self._explained.add(call.name)
+            self._note("compiled", found.op.site, found.op.xla, found.difference, at_s=began)
+        elif self._seconds_left <= 0:
+            self._note_gap("compiling a function in parts took too long")
+        return found is not None
 
     def finish(self) -> None:
         if not self.is_watching or "tensorflow" not in sys.modules:
@@ -102,9 +116,9 @@ class OpDifferences(OpWatch):
 
     def _leave_records(self, recorder: op_records.Recorder) -> None:
         records = recorder.records()
-        visits = {key: [tuple(step) for step in steps] for key, steps in self._lines.visits.items()}
+        visits = {key: [tuple(op) for op in ops] for key, ops in self._lines.visits.items()}
         moments = [Record(*record).at_s for record in records]
-        moments += [step.at_s for steps in self._lines.visits.values() for step in steps]
+        moments += [op.at_s for ops in self._lines.visits.values() for op in ops]
         steps = {moment: self.steps.at(moment) for moment in moments}
         with open(self._path, "wb") as file:
             pickle.dump((records, visits, steps), file, PROTOCOL)
@@ -133,10 +147,10 @@ class OpDifferences(OpWatch):
                 site = Site(*record.site)._replace(gradient=True)
                 self._note("sides", site, record.xla, found, step=steps[record.at_s])
 
-        new = {key: list(map(op_lines.Step._make, made)) for key, made in visits.items()}
+        new = {key: list(map(op_lines.LineOp._make, made)) for key, made in visits.items()}
         parting = op_lines.first_parting(new, self._lines.visits, self._limit)
         if parting:
-            first = parting.step
+            first = parting.op
             arises = "rewritten" if parting.has_same_inputs else "data"
             self._note(arises, Site(*first.site), first.xla, parting.difference, step=steps[first.at_s])
 

@@ -19,6 +19,7 @@ MOST_OPS = 1_000_000  # of one replay
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
 _LOOPS = ("While", "StatelessWhile")
+COLLECTIVES = ("Collective", "Nccl")  # they wait for other replicas
 _SOURCES = ("IteratorGetNext", "MultiDeviceIteratorGetNext", "QueueDequeue", "PyFunc", "EagerPyFunc")
 
 
@@ -72,7 +73,7 @@ class Frame(NamedTuple):
 
 def is_source(node: Any) -> bool:
     """Whether a node would give something else if it ran again."""
-    if node.type.startswith(_SOURCES):
+    if node.type.startswith(_SOURCES + COLLECTIVES):
         return True
     return op_values.is_random(node.type) and bool(node._is_stateful)
 
@@ -94,14 +95,18 @@ def read_variable(handle: Any) -> Any:
     described = getattr(handle, "_handle_data", None)
     if described is None or not described.shape_and_type:
         return None
+    tf = sys.modules["tensorflow"]
+    held = described.shape_and_type[0]
     try:
-        return op_values.run("ReadVariableOp", ("dtype", described.shape_and_type[0].dtype), [handle], 1)[0]
-    except sys.modules["tensorflow"].errors.OpError:
+        [value] = op_values.run("ReadVariableOp", ("dtype", held.dtype), [handle], 1)
+    except tf.errors.OpError:
         return None
+    is_unset = not value._num_elements() and not value.shape.is_compatible_with(tf.TensorShape(held.shape))
+    return None if is_unset else value
 
 
-def run_compiled(nodes: Sequence[Any], values: dict[str, Any], wanted: Sequence[Any], *, xla: bool) -> Any:
-    """Run some nodes as a graph of their own, which is fed the `values` that they do not make."""
+def compiled(nodes: Sequence[Any], wanted: Sequence[Any], *, xla: bool) -> Callable[[dict[str, Any]], Any]:
+    """Make a graph of some nodes. The function that runs it takes the values that they do not make."""
     tf = sys.modules["tensorflow"]
     names = {node.name for node in nodes}
     fed = sorted({tensor.name for node in nodes for tensor in node.inputs if tensor.op.name not in names})
@@ -115,8 +120,18 @@ def run_compiled(nodes: Sequence[Any], values: dict[str, Any], wanted: Sequence[
             copies.update(zip((tensor.name for tensor in node.outputs), copy.outputs))
         return [copies[tensor.name] for tensor in wanted]
 
-    arguments = [values[name] for name in fed]
-    return tf.function(part, autograph=False, jit_compile=xla).get_concrete_function(*arguments)(*arguments)
+    function = tf.function(part, autograph=False, jit_compile=xla)
+
+    def run(values: dict[str, Any]) -> Any:
+        arguments = [values[name] for name in fed]
+        return function.get_concrete_function(*arguments)(*arguments)
+
+    return run
+
+
+@functools.lru_cache(256)
+def _alone_under_xla(node: Any) -> Callable[[dict[str, Any]], Any]:
+    return compiled([node], node.outputs, xla=True)
 
 
 class Replay:
@@ -192,9 +207,7 @@ class Replay:
             self.drew_anew = True
         elif xla and op_values.is_random(node.type):  # XLA makes other numbers of the same seed
             values = {tensor.name: value for tensor, value in zip(node.inputs, inputs)}
-            return list(run_compiled([node], values, node.outputs, xla=True))
-        elif node.type.startswith("Collective"):
-            raise CannotReplay("it waits for other workers")
+            return list(_alone_under_xla(node)(values))
         return op_values.run(node.type, attrs, inputs, len(node.outputs))
 
     def _run_control_flow(self, node: Any, inputs: list[Any], xla: bool) -> list[Any]:

@@ -18,9 +18,10 @@ SAMPLED = 256  # elements of one tensor
 NEGLIGIBLE = 1e-3  # of a line's inputs: a result below this may be only the rounding of a sum
 
 
-class Step(NamedTuple):
+class LineOp(NamedTuple):
     """One op of a line. It holds only built-in values."""
 
+    type: str
     site: tuple[Any, ...]
     xla: bool
     at_s: float
@@ -32,7 +33,7 @@ class Lines:
     """A visit is the ops that one line runs, from when it is reached until another line runs one."""
 
     def __init__(self) -> None:
-        self.visits: dict[tuple[str, bool, int], list[Step]] = {}  # by line, direction and count
+        self.visits: dict[tuple[str, bool, int], list[LineOp]] = {}  # by line, direction and count
         self._counts: collections.Counter[object] = collections.Counter()
         self._line: tuple[str, bool] | None = None
         self._made: set[int] = set()  # the tensors of this visit
@@ -58,38 +59,51 @@ class Lines:
         self._ops += 1
         inputs = [_sample(each) for each in op.inputs if each._id not in self._made and _has_numbers(each)]
         self._made.update(tensor._id for tensor in op.outputs)
-        step = Step(tuple(op.site), op.xla, time.monotonic(), inputs, _sample(op.outputs[0]))
-        self.visits.setdefault(key, []).append(step)
+        made = LineOp(op.type, tuple(op.site), op.xla, time.monotonic(), inputs, _sample(op.outputs[0]))
+        self.visits.setdefault(key, []).append(made)
 
 
 class Parting(NamedTuple):
-    step: Step
+    op: LineOp
     difference: Difference
     has_same_inputs: bool
 
 
-def first_parting(new: dict[Any, list[Step]], old: dict[Any, list[Step]], limit: float) -> Parting | None:
-    """Return the first op that differs in the first visit whose result differs."""
-    for key, steps in new.items():
-        old_steps = old.get(key)
-        if not old_steps:
+def first_parting(new: dict[Any, list[LineOp]], old: dict[Any, list[LineOp]], limit: float) -> Parting | None:
+    """Return the first op that differs in the first visit whose result differs.
+
+    A tiny difference counts only if there is no other, and if the line runs other ops than it did.
+    """
+    tiny = None
+    for key, ops in new.items():
+        old_ops = old.get(key)
+        if not old_ops:
             continue
-        outputs = [step.output for step in old_steps]
-        new_outputs = [step.output for step in steps]
-        if _is_among(new_outputs[-1], outputs, limit) or _is_among(outputs[-1], new_outputs, limit):
+        old_outputs = [op.output for op in old_ops]
+        outputs = [op.output for op in ops]
+        if _is_among(outputs[-1], old_outputs, limit) or _is_among(old_outputs[-1], outputs, limit):
             continue
-        found = _difference(new_outputs[-1], outputs[-1])
-        inputs = [sample for step in steps for sample in step.inputs]
+        found = _difference(outputs[-1], old_outputs[-1])
         assert found
-        if found.size < limit * NEGLIGIBLE * max(map(_size, inputs), default=0.0):
-            continue
-        known = outputs + [sample for step in old_steps for sample in step.inputs]
-        # A scalar that only one side has is mostly a constant of its formula.
-        arrays = [sample for sample in inputs if sample[0] and "float" in sample[1]] or inputs[:1]
-        has_same_inputs = all(_is_among(sample, known, limit) for sample in arrays)
-        first = next(step for step in steps if not _is_among(step.output, outputs, limit))
-        return Parting(first, found, has_same_inputs)
-    return None
+        inputs = [sample for op in ops for sample in op.inputs]
+        first = next(op for op in ops if not _is_among(op.output, old_outputs, limit))
+        parting = Parting(first, found, _were_given(inputs, key, old, limit))
+        if found.size >= limit * NEGLIGIBLE * max(map(_size, inputs), default=0.0):
+            return parting
+        if tiny is None and [op.type for op in ops] != [op.type for op in old_ops]:
+            tiny = parting
+    return tiny
+
+
+def _were_given(inputs: Sequence[Any], key: Any, old: dict[Any, list[LineOp]], limit: float) -> bool:
+    """Whether the old side had these inputs at that visit. A gradient may use any of its line's values."""
+    line, _, count = key
+    known = []
+    for op in (*old[key], *old.get((line, False, count), ())):
+        known += [*op.inputs, op.output]
+    # A scalar that only one side has is mostly a constant of its formula.
+    arrays = [sample for sample in inputs if sample[0]] or inputs[:1]
+    return all(_is_among(sample, known, limit) for sample in arrays)
 
 
 def _has_numbers(tensor: Any) -> bool:

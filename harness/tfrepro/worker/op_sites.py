@@ -10,7 +10,7 @@ import threading
 from types import FrameType
 from typing import Any, Iterable, Iterator, NamedTuple, Sequence
 
-from . import hooks
+from . import frames, hooks
 from .imports import ImportWatcher
 from .inspection import is_own
 from .layers import Layers
@@ -40,12 +40,18 @@ class Sites:
         self._layers = Layers(watcher, runtime)
         self._thread = _Thread()
         self._eager: dict[object, Site] = {}  # by an op's type and each of its tensors
+        self._last_eager = Site("")
         registry = ["framework.registry:Registry"]
         hooks.patch(watcher, hooks.TENSORFLOW_ROOTS, registry, {"lookup": self._look_up}, "sites")
+        hooks.patch(
+            watcher, hooks.TENSORFLOW_ROOTS, ["eager.record"], {"record_operation": self._record}, "sites"
+        )
 
     def of_eager(self, op_type: str, tensors: Sequence[Any]) -> Site:
         """Return the site of the op that has just run with these inputs and outputs."""
         site = self._thread.forward or self._site(op_type, _running(), self._layers.running[-1])
+        if op_type not in ("Identity", "IdentityN", "_EagerConst"):
+            self._last_eager = site
         if len(self._eager) > MOST_REMEMBERED:
             self._eager = dict(list(self._eager.items())[MOST_REMEMBERED // 2 :])
         for tensor in tensors:
@@ -87,11 +93,30 @@ class Sites:
             return found
         return functools.partial(self._differentiate, found)
 
-    def _differentiate(self, original: Any, forward: Any, *upstream: Any) -> Any:
+    def _differentiate(self, gradient: Any, forward: Any, *upstream: Any) -> Any:
+        return self._as_gradient_of(self._forward_site(forward), gradient, forward, *upstream)
+
+    def _record(self, original: Any, args: Any, kwargs: Any) -> Any:
+        """A library's `tf.custom_gradient` counts as that of its last op. The user's has lines of its own."""
+        caller = frames.caller()
+        if len(args) != 4 or not caller.f_code.co_filename.endswith("custom_gradient.py"):
+            return original(*args, **kwargs)
+        name, outputs, inputs, backward = args
+        code = getattr(caller.f_locals.get("grad_fn"), "__code__", None)
+        if not outputs or code is None or "-packages" not in code.co_filename:
+            return original(*args, **kwargs)
+        if type(outputs[0]).__name__ == "EagerTensor":
+            site = self._last_eager
+        else:
+            site = self.of_node(outputs[0].op.inputs[0].op)  # through the IdentityN that holds the gradient
+        backward = functools.partial(self._as_gradient_of, site, backward)
+        return original(name, outputs, inputs, backward, **kwargs)
+
+    def _as_gradient_of(self, forward: Site, original: Any, *arguments: Any) -> Any:
         outer = self._thread.forward
-        self._thread.forward = self._forward_site(forward)._replace(gradient=True)
+        self._thread.forward = forward._replace(gradient=True)
         try:
-            return original(forward, *upstream)
+            return original(*arguments)
         finally:
             self._thread.forward = outer
 

@@ -16,6 +16,7 @@ from .op_graphs import Call, Function, Replay
 from .op_sites import Sites
 from .op_values import Op, internal
 from .step_times import StepTimes
+from .uncut import Abandoned
 
 MOST_VARIABLE_BYTES = 4 << 30  # of one call, which are held twice while it runs
 _GRAPHS = ("eager.polymorphic_function.atomic_function",)
@@ -39,6 +40,7 @@ class OpWatch(Inspection):
             (_GRAPHS, {"from_func_graph": self._define}),
             (["eager.context:Context"], {"call_function": self._call}),
             (["framework.ops:Graph"], {"_create_op_internal": self._make_node}),
+            (["client.session:BaseSession"], {"run": self._run_session}),
             (PIPELINE_FUNCTIONS, {"__init__": self._trace_pipeline}),
         ):
             hooks.patch(watcher, hooks.TENSORFLOW_ROOTS, places, hooked, "ops")
@@ -110,6 +112,13 @@ class OpWatch(Inspection):
             self._drawn.setdefault(node, []).append(values)
 
         tf.py_function(keep, list(outputs), [])
+
+    def _run_session(self, original: Any, args: Any, kwargs: Any) -> Any:
+        if self.is_watching and not sys.modules["tensorflow"].compat.v1.executing_eagerly_outside_functions():
+            self.is_watching = False
+            self.save(problem="the ops that a Session runs cannot be watched")
+            raise Abandoned
+        return original(*args, **kwargs)
 
     def _trace_pipeline(self, original: Any, args: Any, kwargs: Any) -> Any:
         self._thread.pipelines += 1

@@ -14,6 +14,7 @@ from tfrepro.model import (
     Explanation,
     Extent,
     Failure,
+    Kind,
     Suspect,
     Topic,
     Value,
@@ -31,7 +32,13 @@ MOST_SUSPECTS = 3
 def of_nan_loss(inspector: Inspector, failure: Failure) -> Explanation:
     """Name the op that made the NaN or the infinity that reaches the loss."""
     attempts = ATTEMPTS if failure.steady else min(MOST_ATTEMPTS, failure.needed(RISK, ATTEMPTS))
-    return _of_nan(inspector, {"until": "loss"}, attempts)
+    finding = inspector.witness.result.finding(Kind.NAN_LOSS)
+    if finding is None or "step" in finding.details:
+        return _of_nan(inspector, {"until": "loss"}, attempts)
+    value = "inf" if _count("inf", finding.line) and not _count("NaN", finding.line) else "NaN"
+    return _of_nan(
+        inspector, {"until": "printed", "value": value, "text": finding.line, "place": ""}, attempts
+    )
 
 
 def of_nan_result(inspector: Inspector, change: ChangedResult) -> Explanation:
@@ -53,10 +60,13 @@ def not_finite(change: ChangedResult) -> str:
     for value, is_one in (("NaN", math.isnan), ("inf", math.isinf)):
         old = [extent for extent in change.old if any(map(is_one, _ends(extent)))]
         new = [extent for extent in change.new if any(map(is_one, _ends(extent)))]
-        word = re.compile(rf"\b{value}\b", re.IGNORECASE)
-        if len(new) > len(old) or len(word.findall(new_text)) > len(word.findall(old_text)):
+        if len(new) > len(old) or _count(value, new_text) > _count(value, old_text):
             return value
     return ""
+
+
+def _count(word: str, text: str) -> int:
+    return len(re.findall(rf"\b{word}\b", text, re.IGNORECASE))
 
 
 def _ends(extent: Extent) -> tuple[float, float]:
@@ -81,7 +91,8 @@ def _of_nan(inspector: Inspector, options: dict[str, Value], attempts: int) -> E
 def _of_origin(inspector: Inspector, look: Look) -> Explanation:
     [origin] = look.seen.ops
     if origin.problem:
-        return _undecided(origin.problem)
+        place = inspector.code.place(look.seen.lines[0]) if look.seen.lines else None
+        return Explanation(Topic.VALUE, doubt=origin.problem, place=place)
     if origin.site is None:
         return _undecided(f"the {origin.value} was fed in, and no op computes with it")
     suspects = [_suspect(inspector, origin.site)]

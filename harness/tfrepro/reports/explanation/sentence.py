@@ -65,7 +65,7 @@ def cause(found: Explanation) -> str:
 def doubt(found: Explanation) -> str:
     """Return why an explanation is undecided."""
     why = f"the evidence points nowhere: {found.doubt}"
-    if found.place and found.topic is Topic.RESULT:
+    if found.place and found.topic in (Topic.RESULT, Topic.VALUE):
         why += f" (the result comes from {found.place})"
     return why
 
