@@ -14,6 +14,7 @@ from tfrepro.model import (
     ChangedSetting,
     Cost,
     Culprit,
+    Death,
     Diagnosis,
     Explanation,
     Failure,
@@ -142,6 +143,23 @@ def test_a_name_that_a_library_misses_was_not_removed_from_under_the_script():
     addons = installed("tensorflow_addons/types.py", "<module>")
     importing = error("No module named 'keras.src.engine'", addons, kind="ModuleNotFoundError")
     assert verdict(judged(importing, old=attempt(KERAS_2))) == (Whose.LIBRARY, "tensorflow_addons")
+
+
+def test_a_dead_workers_error_under_fit_is_not_tensorflows():
+    frames = (
+        OWN,
+        installed("keras/src/utils/traceback_utils.py", "error_handler"),
+        installed("tensorflow/python/framework/constant_op.py"),
+    )
+    death = Death("process", raised=Raised("ValueError", "Attempt to convert a PerReplica", frames=frames))
+    launcher = attempt(result=Diagnosis(Outcome.ERROR), evidence={"deaths": (death,), "exit_status": 1})
+    assert judged(launcher, old=attempt(KERAS_2)).post_to is Project.KERAS
+
+
+def test_a_new_error_in_tensorflow_may_come_from_what_keras_3_made():
+    failed = error("odd", installed("tensorflow/python/saved_model/save.py"))
+    assert judged(failed, old=attempt(KERAS_2)).reason is Reason.EITHER_PROJECT
+    assert judged(failed, old=attempt(EARLIER)).post_to is Project.TENSORFLOW
 
 
 def test_a_traceback_that_has_lost_its_frames_does_not_blame_the_script():

@@ -18,5 +18,12 @@ def is_op_error(raised: Raised) -> bool:
     return bool(_OP_ERRORS.fullmatch(raised.type))
 
 
+def hides_frames(raised: Raised) -> bool:
+    """Whether all that is known is a traceback that has lost a library's frames, as one from a log."""
+    if raised.origin:
+        return False
+    return not raised.frames or any("traceback_utils" in frame.file for frame in raised.frames[-3:])
+
+
 def passes_on(frame: Frame) -> bool:
     return frame.function in _FUNCTIONS or bool(_FILES.search(frame.file.replace("\\", "/")))

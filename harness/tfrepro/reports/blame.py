@@ -58,7 +58,7 @@ _REASONS = {
     Reason.OWN_WAIT: "it is stuck in its own code{at}, and no thread is inside a library",
     Reason.WORKS_EAGERLY: "the same code works eagerly, and goes wrong only as a graph",
     Reason.SWITCH: "it goes away {with_subject}, which should change nothing but speed",
-    Reason.REGRESSION: "the same script is free of it in {works_in}, and the change lies in {who}",
+    Reason.REGRESSION: "the same script is free of it in {works_in}, and the evidence points to {who}",
     Reason.KERAS_2_WORKS: "Keras 2 is free of it on the same TensorFlow, and nothing shows that it is meant",
     Reason.OTHER_PACKAGES: "it came with a change of other packages, such as {subject}",
     Reason.EITHER_PROJECT: "it is new since {works_in}, but TensorFlow and Keras have both changed",

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from tfrepro.diagnosis import root_cause
-from tfrepro.diagnosis.raisers import is_op_error
+from tfrepro.diagnosis.raisers import hides_frames, is_op_error
 from tfrepro.investigations.blame import sides
 from tfrepro.investigations.blame.clues import EAGER, Clues
 from tfrepro.investigations.blame.stack import PROJECTS, Stack, project_of, read_stack
@@ -93,18 +93,13 @@ def of_exception(clues: Clues, raised: Raised) -> Blame | None:
         return None
     cause = root_cause(raised)
     stack = read_stack(raised.origin or raised.frames, clues)
-    if not raised.origin and _hides_frames(raised):
-        stack = replace(stack, frames=raised.frames[-1:], packages=(stack.last_library,))
+    if hides_frames(raised):
+        stack = replace(stack, frames=raised.frames[-1:], packages=stack.entered or ("",))
     error = _Error(clues, raised, cause.type, cause.message, cause.op, stack)
     for rule in _RULES:
         if found := rule(error):
             return replace(found, place=stack.place)
     return None
-
-
-def _hides_frames(raised: Raised) -> bool:
-    """Whether a traceback has lost a library's frames, or may have, as one that was read from a log."""
-    return not raised.frames or any("traceback_utils" in frame.file for frame in raised.frames[-2:])
 
 
 def _missing_file(error: _Error) -> Blame | None:
@@ -158,7 +153,7 @@ def _unknown_name(error: _Error) -> Blame | None:
     if found is None or not _is_asked_by_script(error, found):
         return None
     clues, name, groups = error.clues, found["name"], found.groupdict()
-    package = project_of(groups.get("owner") or error.stack.last_library, clues)
+    package = project_of(groups.get("owner") or "".join(error.stack.entered[-1:]), clues)
     if clues.worked_before:
         changed = sides.changed_projects(clues)
         if changed == [Project.KERAS] and package in ("", Project.TENSORFLOW):  # as in tensorflow.keras.x
@@ -270,7 +265,10 @@ def _new_error(error: _Error) -> Blame | None:
     cannot_read_its_own = bool(stack.functions & _LOADING) and _missing_name(error) is not None
     if (refuses_script and not cannot_read_its_own) or _MISFIT.search(error.message):
         return Blame(Whose.UNKNOWN, Reason.NEWLY_REFUSED, stack.innermost)
-    return sides.by_regression(clues, suspect=clues.keras if clues.keras in stack.packages else stack.called)
+    if clues.keras in stack.entered:
+        return sides.by_regression(clues, suspect=clues.keras)
+    # TensorFlow may only be choking on what another Keras has made.
+    return sides.by_regression(clues, suspect="" if sides.left_keras_2(clues) else stack.called)
 
 
 def _old_error(error: _Error) -> Blame | None:

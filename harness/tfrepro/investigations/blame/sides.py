@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tfrepro.investigations.blame.clues import EAGER, Clues, runs_keras_2
-from tfrepro.model import LEGACY_KERAS, Blame, Culprit, Project, Reason, Record, Whose
+from tfrepro.model import LEGACY_KERAS, Blame, Culprit, Project, Reason, Whose
 
 # Each turns off a part of TensorFlow that should change nothing but speed. The most telling come first.
 OPTIMISATIONS = (
@@ -68,7 +68,7 @@ def changed_projects(clues: Clues) -> list[Project]:
         moved = {edge.package, *(change.name for change in (*edge.also_changed, *edge.companions))}
         keras = "keras" in moved
         tensorflow = any(name.startswith("tensorflow") for name in moved)
-    if tensorflow and keras and _left_keras_2(older, witness):
+    if tensorflow and keras and left_keras_2(clues):
         if LEGACY_KERAS in clues.not_cleared_by:
             keras = False
         elif clues.explanation and any(each.kind in _KERAS_WORK for each in clues.explanation.suspects[:1]):
@@ -90,11 +90,11 @@ def changed_packages(clues: Clues) -> list[str]:
     return sorted(names) or ["Python"]
 
 
+def left_keras_2(clues: Clues) -> bool:
+    return clues.older is not None and runs_keras_2(clues.older) and not runs_keras_2(clues.witness)
+
+
 def _uses_keras(clues: Clues) -> bool:
     evidence = clues.witness.evidence
     made_layers = bool(evidence and evidence.build and evidence.build.keras)
     return made_layers or any("keras" in text for text in clues.texts)
-
-
-def _left_keras_2(older: Record, witness: Record) -> bool:
-    return runs_keras_2(older) and not runs_keras_2(witness)

@@ -21,7 +21,7 @@ class Stack:
     place: str  # that line, if it is known
     frames: tuple[Frame, ...]  # of the libraries under it, the innermost last
     packages: tuple[str, ...]  # of each of those frames
-    last_library: str = ""  # the innermost package there, even if it only hands the call on
+    entered: tuple[str, ...] = ()  # the packages of all frames there, with those that only hand the call on
 
     @property
     def called(self) -> str:
@@ -40,20 +40,20 @@ class Stack:
 def read_stack(frames: Sequence[Frame], clues: Clues) -> Stack:
     below: list[Frame] = []
     packages: list[str] = []
-    last_library = ""
+    entered: list[str] = []
     for frame in frames:
         if frame.native:
             continue
         package = _package_of(frame, clues)
         if package is None:
-            below, packages, last_library = [], [], ""
+            below, packages, entered = [], [], []
         elif package:
-            last_library = package
+            entered.append(package)
             if not passes_on(frame):
                 below.append(frame)
                 packages.append(package)
     place = clues.code.innermost(frames)
-    return Stack(str(place) if place else "", tuple(below), tuple(packages), last_library)
+    return Stack(str(place) if place else "", tuple(below), tuple(packages), tuple(entered))
 
 
 def project_of(package: str, clues: Clues) -> str:

@@ -6,6 +6,7 @@ from tfrepro.model import (
     SCRIPT,
     Answer,
     Bisection,
+    Culprit,
     Explanation,
     Newest,
     Reduced,
@@ -50,7 +51,9 @@ def section(answer: Answer, room: int) -> str:
         heading, text = "Since when", _bisection(answer, found)
     elif isinstance(found, Explanation) and found.decided:
         heading = "Where"
-        rows = answer.rows if len(answer.header) > 2 else ()  # names and places alone repeat the headline
+        is_of_worker = any(suspect.kind is Culprit.WORKER for suspect in found.suspects)
+        only_repeats_headline = is_of_worker or len(answer.header) <= 2
+        rows = () if only_repeats_headline else answer.rows
         where = replace(answer, headline=explanation.where(found), rows=rows)
         text = answers.markdown(where, brief=True).strip()
         text += f"\n\nLines are counted in the author's own files, not in {SCRIPT}."

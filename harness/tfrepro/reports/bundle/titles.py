@@ -27,7 +27,8 @@ def gist(text: str, most: int = LONGEST) -> str:
     ends = [found.start() for found in _CLAUSE_END.finditer(text[:most]) if found.start() > least]
     if ends:
         return text[: ends[-1]]
-    return f"{text[: most - 4].rpartition(' ')[0] or text[: most - 4]} ..."
+    start = text[: most - 4]
+    return f"{_without_asides(start.rpartition(' ')[0] or start)} ..."
 
 
 def is_public(function: str) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from tfrepro.catalog import source_of
 from tfrepro.diagnosis import ending_exception, fatal_death, root_cause, signatures
+from tfrepro.diagnosis.raisers import hides_frames
 from tfrepro.model import (
     SCRIPT,
     Answer,
@@ -244,7 +245,7 @@ class FailureReport(TroubleReport):
         evidence = self.troubled.witness.evidence
         raised = ending_exception(evidence) if evidence else None
         if raised:
-            return titles.called_function(raised.origin or raised.frames)
+            return "" if hides_frames(raised) else titles.called_function(raised.origin or raised.frames)
         suspects = self._explanation.suspects if self._explanation else ()
         for suspect in suspects:
             if suspect.kind in (Culprit.OP, Culprit.FRAME) and titles.is_public(suspect.name):
