@@ -76,7 +76,7 @@ def show(answer: Answer, console: Console) -> None:
     grid.add_column(style="bold")
     grid.add_column(overflow="fold")
     for label, cell in answer.rows:
-        lines = [text.one_line(line, 320) for line in cell.split("\n")]
+        lines = [text.one_line(line, 600) for line in cell.split("\n")]
         grid.add_row(label, Text("\n".join(lines)))
     console.print(Text(text.one_line(f"tfrepro triage: {answer.workload} on {answer.target}"), "bold"))
     console.print("", grid, "", sep="\n")
