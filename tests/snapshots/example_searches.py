@@ -4,6 +4,7 @@ from example_runs import attempt, case
 from msgspec import structs
 
 from tfrepro.model import (
+    Arises,
     Aspect,
     Bisection,
     Boundary,
@@ -39,6 +40,7 @@ from tfrepro.model import (
     Unmet,
     Workaround,
     Workarounds,
+    WrongValue,
 )
 
 START = case("train", params={"batch": 64, "layers": 8}, memory_bytes=2 << 30)
@@ -200,6 +202,11 @@ def explained(trouble, topic, *suspects, **more):
     return search(Explanation(topic, suspects, **more), trouble)
 
 
+def wrong_value(wrong, *suspects):
+    trouble = Failure(Signature("nan_loss"), 3, 3) if wrong.is_mathematical else CHANGED_RESULT
+    return explained(trouble, Topic.VALUE, *suspects, wrong_value=wrong, compared=12)
+
+
 EXPLAIN = {
     "time": explained(
         COST,
@@ -237,6 +244,37 @@ EXPLAIN = {
         compared=2,
     ),
     "training": explained(CHANGED_RESULT, Topic.RESULT, Suspect(Culprit.TRAINING), place=FIT),
+    "NaN in a gradient": wrong_value(
+        WrongValue(Arises.UNDEFINED, "inf", given=("0",), step=26, function="distance", gradient=True),
+        Suspect(Culprit.OP, "Sqrt", "pair", CONV, gradient=True),
+        Suspect(Culprit.OP, "Square", "pair", CONV, gradient=True),
+    ),
+    "masked NaN": wrong_value(
+        WrongValue(Arises.UNDEFINED, "NaN", given=("-1",), masked=True),
+        Suspect(Culprit.OP, "Log", place=CONV),
+    ),
+    "overflow": wrong_value(
+        WrongValue(Arises.OVERFLOW, "inf", given=("3e+19",), dtype="float32", step=46, losses=(12.5, 4e35)),
+        Suspect(Culprit.OP, "Square", place=FIT),
+    ),
+    "NaN in the data": wrong_value(
+        WrongValue(Arises.DATA, "NaN", step=10, in_keras=True, source="batch"),
+        Suspect(Culprit.OP, "Conv2D", "conv", CONV),
+    ),
+    "op under XLA": wrong_value(
+        WrongValue(Arises.COMPILED, "46.4", "NaN", function="peaks", xla=True),
+        Suspect(Culprit.OP, "UnsortedSegmentMax", place=CONV),
+    ),
+    "op on the old side": wrong_value(
+        WrongValue(Arises.COMPILED, "-115", "-inf", on_old_side=True), Suspect(Culprit.OP, "Log", place=CONV)
+    ),
+    "op on each side": wrong_value(
+        WrongValue(Arises.SIDES, "9880", "5000"), Suspect(Culprit.OP, "BatchMatMulV2", place=CONV)
+    ),
+    "other ops": wrong_value(
+        WrongValue(Arises.REWRITTEN, "1.7e-17", "0", gradient=True),
+        Suspect(Culprit.OP, "Tanh", place=CONV, gradient=True),
+    ),
     "retracing": explained(
         Failure(Signature("retracing"), 3, 3),
         Topic.RETRACING,

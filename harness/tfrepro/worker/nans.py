@@ -35,6 +35,7 @@ class Nans(OpWatch):
         self._tracker = Tracker()
         self._first_read: dict[str, Origin] = {}  # of the wanted kind, by the line that read it
         self._last_read: Origins = {}
+        self._has_printed = False  # a line like the example
         self._read_since_step: list[Origin] = []
         self._harmless: set[object] = set()  # the sites of what was read while the loss was finite
         self._losses: list[float] = []  # the first and the last that were finite
@@ -53,10 +54,16 @@ class Nans(OpWatch):
             sys.stderr = LineStream(sys.stderr, self._printed)
 
     def finish(self) -> None:
-        if self.is_watching and self.options["until"] != "loss" and self._first_read:
-            place = self.options["place"]
-            there = [origin for line, origin in self._first_read.items() if place and line.endswith(place)]
-            self._conclude((there or list(self._first_read.values()))[0])
+        """Without a loss or a printed line to go by, take what the script read."""
+        if not self.is_watching or self._has_printed or not self._first_read:
+            return
+        place = self.options["place"]
+        there = [origin for line, origin in self._first_read.items() if place and line.endswith(place)]
+        origins = there or list(self._first_read.values())
+        if len({origin.site for origin in origins}) > 1:
+            problem = "the script reads several that have different origins"
+            origins = [Origin("unknown", "", 0, problem=problem)]
+        self._conclude(origins[0])
 
     def see_step(self, series: str, seconds: float, ago: float) -> None:
         super().see_step(series, seconds, ago)
@@ -98,11 +105,11 @@ class Nans(OpWatch):
         value, text = self.options["value"], self.options["text"]
         if not self.is_watching or not is_like(_as_numbers(line), _as_numbers(text)):
             return
+        self._has_printed = True
         if re.search(_WORDS[value], line):
             self._conclude(self._last_read.get(value))
         else:  # what has been read so far did no harm
             self._last_read.clear()
-            self._first_read.clear()
 
     def _conclude(self, origin: Origin | None) -> None:
         self.is_watching = False
@@ -129,6 +136,9 @@ class Nans(OpWatch):
             if any(opened):
                 self._explain(call, op.inputs[0], op.outputs)
                 return
+        self._follow(op)
+
+    def _follow(self, op: Op) -> None:
         if op.type == "StringFormat":  # as tf.print does
             for tensor in op.inputs:
                 self._note_read(tensor)
@@ -176,7 +186,7 @@ class Nans(OpWatch):
         self, call: Call, before: Sequence[Origins], optional: Any, values: Sequence[Any]
     ) -> list[Sequence[Origins]]:
         replay = self.replay(call)
-        replay.on_op = self._tracker.see
+        replay.on_op = self._follow
         for index in call.variables:
             self._tracker.hold(replay.inputs[index], [before[index]])
         try:

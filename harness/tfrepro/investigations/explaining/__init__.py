@@ -10,8 +10,9 @@ from tfrepro.model.undecided import Undecided
 def explain(investigation: Investigation) -> Explanation:
     """Look at the trouble with the method that suits it. Raises Undecided for one that has no method."""
     tracker = investigation.follow_start()
-    inspector = Inspector(investigation, tracker.witness)
     trouble = tracker.trouble
+    undone = trouble.undone if isinstance(trouble, ChangedResult) else ()
+    inspector = Inspector(investigation, tracker.witness, undone)
     match trouble:
         case ChangedResult():
             return results.changed(inspector, trouble)

@@ -139,12 +139,14 @@ class Look:
 
 
 class Inspector:
-    def __init__(self, investigation: Investigation, witness: Record) -> None:
+    def __init__(self, investigation: Investigation, witness: Record, undone: tuple[str, ...] = ()) -> None:
+        """`undone` has the known changes of Keras 3 that were undone when the trouble was seen."""
         assert investigation.store
         self.witness = witness
         self.code = investigation.code(witness)
         self.folder = investigation.store.folder
         self._investigation = investigation
+        self._undone = undone
 
     def look(
         self,
@@ -171,7 +173,7 @@ class Inspector:
             job = replace(job, access=replace(job.access, writable=(*job.access.writable, str(exchange))))
         if limits:
             job = replace(job, limits=limits)
-        job = experiment_job(job, Inspection(tag, tuple(options.items())))
+        job = experiment_job(job, Inspection(tag, tuple(options.items()), self._undone))
         [records] = self._investigation.sampler.sample([job], attempt)
         record = records[-1]
         try:

@@ -113,13 +113,12 @@ def first_to_differ(inspector: Inspector, limit: float) -> Explanation:
     folder = (inspector.folder / EXCHANGE).absolute()
     folder.mkdir(exist_ok=True)
     options: dict[str, Value] = {"what": "ops", "folder": str(folder), "limit": limit}
-    try:
-        new = inspector.look("ops recorded", options | {"records": True}, exchange=folder)
-        if new.seen.problem or not new.record.ok:
-            return _undecided(new.problem)
-        old = inspector.look("ops replayed", options | {"records": False}, old=True, exchange=folder)
-    finally:
+    new = inspector.look("ops recorded", options | {"records": True}, exchange=folder)
+    if new.seen.problem or not new.record.ok:
         shutil.rmtree(folder)
+        return _undecided(new.problem)
+    old = inspector.look("ops replayed", options | {"records": False}, old=True, exchange=folder)
+    shutil.rmtree(folder)  # not if the budget ran out, since a resume needs it
 
     new_compiled = _that(new, Arises.COMPILED)
     old_compiled = _that(old, Arises.COMPILED)

@@ -4,7 +4,7 @@ from msgspec import structs
 
 from tfrepro.investigations.explaining import layers, ops
 from tfrepro.investigations.explaining.inspector import Inspector
-from tfrepro.model import Arises, Aspect, ChangedResult, Explanation
+from tfrepro.model import Arises, Aspect, ChangedResult, Culprit, Explanation
 
 # The old side may have been fed the same NaN and have dropped it, so these do not say what has changed.
 _WEAK = (Arises.DATA, Arises.UNKNOWN)
@@ -16,7 +16,7 @@ def changed(inspector: Inspector, change: ChangedResult) -> Explanation:
         return of_nan
 
     by_layer = layers.first_difference(inspector, change)
-    if by_layer.decided:
+    if by_layer.decided and by_layer.suspects[0].kind is not Culprit.GRAPH:
         return by_layer
     is_of_values = change.aspect in (Aspect.VALUES, Aspect.SHAPE) or of_nan is not None
     if not (is_of_values and _uses_tensorflow(inspector)):
@@ -25,6 +25,8 @@ def changed(inspector: Inspector, change: ChangedResult) -> Explanation:
     by_op = ops.first_to_differ(inspector, layers.limit_for(inspector, change))
     if by_op.decided:
         return by_op
+    if by_layer.decided:
+        return by_layer
     if of_nan and of_nan.decided:
         return of_nan
     doubts = [found.doubt for found in (of_nan, by_layer, by_op) if found and found.doubt != layers.NO_MODEL]
