@@ -20,6 +20,7 @@ from tfrepro.model import (
     Explanation,
     Failure,
     Kind,
+    Measure,
     Outcome,
     Record,
     Signature,
@@ -273,7 +274,10 @@ class CostReport(TroubleReport):
     def title(self) -> str:
         old, new = sides.names(self.troubled)
         measure = self._ratio.measure.words
-        rise = f"{times(self._ratio.estimate)}x as high in {new} as in {old} ({self._device})"
+        high = "high"
+        if self._ratio.measure is Measure.FIRST_STEP:
+            measure, high = "the first step", "long"
+        rise = f"{times(self._ratio.estimate)}x as {high} in {new} as in {old} ({self._device})"
         if self._cause:
             return f"{self._cause} makes {measure} {rise}"
         return f"{measure} is {rise}"
