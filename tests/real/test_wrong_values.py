@@ -34,8 +34,8 @@ TRAINING = """
     first = keras.layers.Dense(4, use_bias=False, name="first")  # first
     middle = [keras.layers.Lambda(length, name="scale"), Harmless(), keras.layers.Dropout(0.1)]
     model = keras.Sequential([keras.Input((4,)), first, *middle, keras.layers.Dense(1)])
-    def fit(optimizer="adam", epochs=1, **settings):
-        model.compile(optimizer, "mse", metrics=[undefined], **settings)
+    def fit(optimizer="adam", epochs=1, loss="mse", **settings):
+        model.compile(optimizer, loss, metrics=[undefined], **settings)
         model.fit(x, y, batch_size=8, epochs=epochs, shuffle=False, verbose=0)
     optimizer = keras.optimizers.SGD(1e-3)
     def step(extra, left):
@@ -117,6 +117,16 @@ def test_training_that_diverges_overflows(nan_in):
     assert wrong.losses[1] > 1000 * wrong.losses[0]
 
 
+@pytest.mark.long
+def test_a_label_out_of_range_that_xla_does_not_refuse(nan_in):
+    case = "y = 0 * y; y[33] = 7; model.add(keras.layers.Dense(3, 'softmax'))\n"
+    case += "fit(loss='sparse_categorical_crossentropy', jit_compile=True)"
+    found = nan_in(case)
+    wrong = found.wrong_value
+    assert found.suspects[0].name == "SparseSoftmaxCrossEntropyWithLogits"
+    assert (wrong.refusal, wrong.step, wrong.xla) == ("InvalidArgumentError", 5, True)
+
+
 def printed(old, new):
     return ChangedResult("line 1", new, "stdout", "", Aspect.TEXT, forms=(old, new), exact=True)
 
@@ -133,6 +143,23 @@ def test_a_printed_nan_is_traced_to_its_op_and_not_to_another(inspect):
     found = results.changed(inspect(source, "1"), printed("root 1.0", "root nan"))
     assert (found.suspects[0].name, found.suspects[0].place.code) == ("Sqrt", line_of(source, "sqrt"))
     assert (found.wrong_value.arises, found.wrong_value.given) == (Arises.UNDEFINED, ("-1",))
+
+
+@pytest.mark.long
+def test_an_infinity_that_only_xla_makes(inspect):
+    source = """
+        import os, sys
+        case = os.environ.get("CASE") or sys.exit()
+        import tensorflow as tf
+        @tf.function(jit_compile=True)
+        def total(x):
+            return tf.reduce_sum(2 * tf.math.lgamma(x))  # lgamma
+        print("total", float(total(tf.constant([3.0, 1e-39]))))
+    """
+    found = results.changed(inspect(source, "1"), printed("total 209.3", "total inf"))
+    op, wrong = found.suspects[0], found.wrong_value
+    assert (op.name, op.place.code) == ("Lgamma", line_of(source, "lgamma"))
+    assert (wrong.arises, wrong.value, wrong.xla) == (Arises.COMPILED, "inf", True)
 
 
 COMPUTING = """

@@ -119,6 +119,7 @@ class WrongValue:
     in_keras: bool = False  # Keras called the op, and not the user's own line
     masked: bool = False  # a tf.where drops it from the forward pass, but not from the gradient
     source: str = ""  # of data: "batch" for the input pipeline, "variable", or empty if Python gave it
+    refusal: str = ""  # the error that the op raises eagerly for these inputs, which XLA does not check
     on_old_side: bool = False  # it is the old side's graph that differs from its eager ops
     losses: tuple[float, ...] = ()  # the first and the last finite loss, if the loss had blown up by then
 

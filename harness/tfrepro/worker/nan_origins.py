@@ -43,6 +43,7 @@ class Origin(NamedTuple):
     dtype: str = ""
     given: tuple[str, ...] = ()
     expected: str = ""
+    refusal: str = ""
     source: str = ""  # of data
     is_deliberate: bool = False  # an infinity that the script wrote down
     then: Site | None = None  # the op that made a NaN of the infinity
@@ -185,6 +186,9 @@ class Tracker:
             return self._fed(output, kind, "variable")
         if op.type.startswith(_FEEDS) or (op.outputs and any(map(op_values.is_opaque, op.inputs))):
             return self._fed(output, kind)
+        if op.refusal:
+            now = time.monotonic()
+            return Origin("undefined", kind, now, op.site, op.xla, output.dtype.name, refusal=op.refusal)
         arises = nan_reasons.reason(op, output, where)
         given = nan_reasons.given(op, where)
         return Origin(arises, kind, time.monotonic(), op.site, op.xla, output.dtype.name, given)

@@ -129,6 +129,11 @@ def compiled(nodes: Sequence[Any], wanted: Sequence[Any], *, xla: bool) -> Calla
     return run
 
 
+def _run_under_xla(node: Any, inputs: Sequence[Any]) -> list[Any]:
+    values = {tensor.name: value for tensor, value in zip(node.inputs, inputs)}
+    return list(_alone_under_xla(node)(values))
+
+
 @functools.lru_cache(256)
 def _alone_under_xla(node: Any) -> Callable[[dict[str, Any]], Any]:
     return compiled([node], node.outputs, xla=True)
@@ -188,11 +193,15 @@ class Replay:
         if not node.outputs and not (inputs and inputs[0]._id in self._copies):
             return ()  # it prints, asserts or writes, and has done so once
         attrs = () if node.type == "Const" else self._attrs(node)
+        refusal = ""
         try:
             outputs = self._compute(node, attrs, inputs, xla)
         except sys.modules["tensorflow"].errors.OpError as error:
-            raise CannotReplay(f"{node.type} raises {type(error).__name__} when it runs eagerly") from None
-        self.on_op(Op(node.type, attrs, inputs, outputs, self._sites.of_node(node), xla))
+            refusal = type(error).__name__
+            if not xla or any(map(op_values.is_opaque, (*node.inputs, *node.outputs))):
+                raise CannotReplay(f"{node.type} raises {refusal} when it runs eagerly") from None
+            outputs = _run_under_xla(node, inputs)
+        self.on_op(Op(node.type, attrs, inputs, outputs, self._sites.of_node(node), xla, refusal))
         return outputs
 
     def _compute(self, node: Any, attrs: Sequence[Any], inputs: list[Any], xla: bool) -> Sequence[Any]:
@@ -206,8 +215,7 @@ class Replay:
                 raise CannotReplay(f"what {node.type} gave is not known")
             self.drew_anew = True
         elif xla and op_values.is_random(node.type):  # XLA makes other numbers of the same seed
-            values = {tensor.name: value for tensor, value in zip(node.inputs, inputs)}
-            return list(_alone_under_xla(node)(values))
+            return _run_under_xla(node, inputs)
         return op_values.run(node.type, attrs, inputs, len(node.outputs))
 
     def _run_control_flow(self, node: Any, inputs: list[Any], xla: bool) -> list[Any]:

@@ -38,6 +38,7 @@ class Op(NamedTuple):
     outputs: Sequence[Any]
     site: Site
     xla: bool = False  # the script runs it under XLA
+    refusal: str = ""  # the error that it raises eagerly, where XLA does not check its inputs
 
 
 class Difference(NamedTuple):

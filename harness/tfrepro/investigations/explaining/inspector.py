@@ -98,6 +98,7 @@ class SeenOp:
     xla: bool = False
     masked: bool = False
     source: str = ""
+    refusal: str = ""
     losses: tuple[float, ...] = ()  # the first and the last that were finite
     then: OpSite | None = None  # the op that made a NaN of its infinity
     problem: str = ""  # why the op is not known

@@ -178,6 +178,7 @@ def _wrong_value(op: SeenOp) -> WrongValue:
         in_keras=op.site.in_keras,
         masked=op.masked,
         source=op.source,
+        refusal=op.refusal,
     )
 
 

@@ -60,6 +60,8 @@ def advice(found: Explanation) -> list[str]:
         return ["Look for it with numpy.isfinite, in the data and in what prepares it."]
     if not wrong.is_mathematical:
         return []
+    if wrong.refusal:
+        return ["Run it with jit_compile=False to read that error. A label out of range is a common cause."]
     if wrong.losses:
         return ["The training diverges. Try a lower learning rate, clipped gradients or scaled inputs."]
     if wrong.masked:
@@ -82,6 +84,9 @@ def _holder(layer: str, wrong: WrongValue) -> str:
 
 def _outcome(wrong: WrongValue, step: str) -> str:
     given = f", given {listed(wrong.given)}" if wrong.given else ""
+    if wrong.refusal:
+        inputs = f"inputs for which it raises {wrong.refusal} eagerly"
+        return f"makes {_one(wrong.value)}{step} under XLA, of {inputs}"
     if wrong.arises is Arises.OVERFLOW:
         return f"overflows {wrong.dtype}{step}{given}"
     if wrong.arises in (Arises.UNDEFINED, Arises.UNKNOWN):
