@@ -146,7 +146,8 @@ def test_a_title_keeps_the_gist_of_a_message(message, gist):
 def test_a_title_names_the_public_function_that_the_script_called():
     def called(*functions):
         library = [Frame(name, "/env/site-packages/keras/src/a.py", 1) for name in functions]
-        return titles.called_function([Frame("main", "/project/w.py", 1), *library])
+        hook = Frame("method", "/harness/tfrepro/worker/hooks.py", 1)
+        return titles.called_function([Frame("main", "/project/w.py", 1), hook, *library])
 
     assert called("wrapper", "fit", "_check") == "fit"
     assert called("_check", "fit") == called("__init__") == called() == ""

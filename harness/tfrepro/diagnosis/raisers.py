@@ -4,7 +4,9 @@ import re
 
 from tfrepro.model import Frame, Raised
 
-_FILES = re.compile(r"/(?:traceback_utils|dispatch|weak_tensor_ops|deprecation)\.py$|/autograph/")
+_FILES = re.compile(
+    r"/(?:traceback_utils|dispatch|weak_tensor_ops|deprecation)\.py$|/autograph/|/tfrepro/worker/"
+)
 _FUNCTIONS = ("wrapper", "wrapped", "decorated", "new_func")
 # An exception that was read from a log has only its name.
 _OP_ERRORS = re.compile(

@@ -227,6 +227,8 @@ class FailureReport(TroubleReport):
             summary = str(root_cause(death.raised))
         if not place or place in summary:
             return summary
+        if self._signature.what == Outcome.CRASH:
+            return f"Crash in {place}: {summary}"
         name, colon, rest = summary.partition(": ")
         return f"{name} in {place}: {rest}" if colon and name.isidentifier() else f"{place}: {summary}"
 
