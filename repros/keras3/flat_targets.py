@@ -64,7 +64,7 @@ def undo(used: Callable[[], None]) -> None:
 
     def own(*given: Any) -> list[Any]:
         each = [one for one in tf.nest.flatten(given) if callable(one)]
-        return [one for one in each if not getattr(one, "__module__", "").startswith("keras.")]
+        return [one for one in each if not str(getattr(one, "__module__", "")).startswith("keras.")]
 
     def as_columns(y_true: Any, y_pred: Any, width_1_too: bool) -> Any:
         targets = tf.nest.flatten(y_true)

@@ -58,6 +58,7 @@ def undo(used: Callable[[], None]) -> None:
     import functools
 
     import keras
+    import numpy as np
 
     choose = getattr(keras.Model, "_get_metrics_result_or_logs", None)
     if choose is None:
@@ -68,10 +69,10 @@ def undo(used: Callable[[], None]) -> None:
         chosen = choose(self, logs)
         trackers = [metric for metric in self.metrics if metric.name == "loss"]
         is_unused = len(trackers) == 1 and trackers[0] is self._loss_tracker and not trackers[0].count.numpy()
-        if chosen is logs or not is_unused:
+        if chosen is logs or "loss" not in chosen or not is_unused:
             return chosen
         used()
-        return {name: float(logs[name]) if name == "loss" else value for name, value in chosen.items()}
+        return {**chosen, "loss": np.asarray(logs["loss"]).tolist()}
 
     keras.Model._get_metrics_result_or_logs = keep_logs
 

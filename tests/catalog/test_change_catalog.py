@@ -44,3 +44,13 @@ def test_pytest_collects_the_changes_only_when_they_are_named(folder, expected):
     command = [sys.executable, "-m", "pytest", "--collect-only", "-q", "-p", "no:cacheprovider", folder]
     done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, check=True)
     assert ("hard_sigmoid.py" in done.stdout) == expected
+
+
+def test_the_page_has_each_changes_remedy_and_the_release_table_has_its_row():
+    page = (REPOSITORY / "docs/keras3-changes.md").read_text().replace("`", "")
+    table = (REPOSITORY / "results/releases.md").read_text()
+    for name, change in catalog.known_changes().items():
+        [row] = [line for line in page.splitlines() if line.startswith(f"| [{name}]")]
+        assert f"| {change.remedy or 'None'}" in row
+        assert ("[Deliberate]" in row) == change.deliberate
+        assert f"| {name} " in table
