@@ -141,3 +141,9 @@ def _difference(old: Workload, new: Workload) -> str:
     if old.memory_bytes != new.memory_bytes:
         return "its memory cap differs"
     return "its variables differ"
+
+
+def lack_a_module(old: Records, new: Records) -> bool:
+    """Whether every attempt of both sides failed to find a module."""
+    raised = [record.evidence.raised if record.evidence else None for record in (*old, *new)]
+    return bool(old and new) and all(error and error.type == "ModuleNotFoundError" for error in raised)
