@@ -52,6 +52,14 @@ def advice(answers: Sequence[Found], rule: Rule) -> str:
     return said
 
 
+def acceptance(answers: Sequence[Found]) -> str:
+    """Say how to accept a regression, if options can accept all of it."""
+    options = [found.acceptance for found in answers if found.troubles]
+    if not (options and all(options)):
+        return ""
+    return f"If you can afford that, {' '.join(options)} accepts it."
+
+
 def _most_steps(side: Records) -> int:
     return max(record.result.metrics.steps or 0 for record in side)
 

@@ -85,6 +85,8 @@ def judge(pair: Pair, rule: Rule, *, own_settings: bool = False, code_change: st
     advice = ""
     if change is Change.INCONCLUSIVE and min(len(ran_old.repeats), len(ran_new.repeats)) >= MIN_ATTEMPTS:
         advice = coverage.advice(found.answers, rule)
+    elif change is Change.REGRESSED:
+        advice = coverage.acceptance(found.answers)
     elif obstacles.lack_a_module(old, new):
         advice = "--with PACKAGE adds a package to both sides, and --setenv PYTHONPATH=DIR your own code."
     case = CaseComparison(

@@ -100,6 +100,7 @@ class Found:
     unseen: list[str] = field(default_factory=list)  # what could not be seen, a phrase each
     notes: list[str] = field(default_factory=list)  # what a reader should know, and what decides nothing
     advice: str = ""  # an option that would settle what is inconclusive, without more attempts
+    acceptance: str = ""  # the options under which its troubles would not count, if there are such
     values: int = 0  # how many numbers were compared
     varying: int = 0  # how many of those chance moves
     results: ResultCounts | None = None

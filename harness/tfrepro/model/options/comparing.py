@@ -131,7 +131,7 @@ class SideOptions:
         tuple[str, ...],
         Option(
             Many(Text("NAME")),
-            "use a switch, such as xla_off or eager, on the {side} side",
+            "use a switch, such as xla_off or legacy_keras, on the {side} side",
             top_key_in=_ONLY_CHECK,
             resume=Resume.FIXED,
         ),

@@ -71,10 +71,27 @@ def advice(found: Sequence[Ratio], rule: Rule) -> str:
         if ratio.high is None or ratio.estimate > 1 + rule.threshold_for(ratio.measure):
             return ""  # a wider threshold would only hide what is likely a real rise
         highest = max(highest, ratio.high)
-    percent = 5 * math.ceil(100 * (highest - 1) / 5 + 1e-9)
+    percent = _percent_above(highest)
     if undecided[0].measure.is_memory:
         return f"--memory-threshold {percent}% would pass it, if you can accept a rise of that much in memory"
     return f"--threshold {percent}% would pass it, if you can accept a rise of that much in time"
+
+
+def acceptance(found: Sequence[Ratio]) -> str:
+    """Return the thresholds under which no figure would count, or "" if memory is still growing."""
+    flags = {}
+    risen = [ratio for ratio in found if ratio.shift in (Shift.SLOWER, Shift.UNDECIDED)]
+    for ratio in sorted(risen, key=lambda ratio: ratio.high or math.inf):  # the highest of each is kept
+        if ratio.high is None or ratio.measure is Measure.GROWTH:
+            return ""
+        flag = "--memory-threshold" if ratio.measure.is_memory else "--threshold"
+        flags[flag] = f"{flag} {_percent_above(ratio.high)}%"
+    return " ".join(flags.values())
+
+
+def _percent_above(ratio: float) -> int:
+    """Return the least multiple of 5% that is more than a ratio's rise."""
+    return 5 * math.ceil(100 * (ratio - 1) / 5 + 1e-9)
 
 
 def judges_whole_time(old: Records, new: Records, rule: Rule) -> bool:

@@ -80,6 +80,7 @@ class CostOwner(Owner[Cost]):
         found.compared = [ratio.measure.words for ratio in judged]
         found.notes = changes.notes(finished_old, finished_new, judged, rule)
         found.advice = changes.advice(judged, rule)
+        found.acceptance = changes.acceptance(judged)
         if rule.criteria.asks(Question.TIME) and not changes.judges_whole_time(
             finished_old, finished_new, rule
         ):
