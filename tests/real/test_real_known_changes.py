@@ -12,6 +12,11 @@ SCRIPT = """
     import numpy as np
     import tensorflow as tf
 
+    class Doubling(tf.keras.layers.Layer):  # Keras reads the arguments of the `__init__` that it inherits
+        def call(self, x):
+            return 2 * x
+
+    Doubling(name="doubling").get_config()
     x = np.random.rand(8, 3).astype("float32")
     model = tf.keras.Sequential([tf.keras.Input((3,)), tf.keras.layers.Dense(2, "hard_sigmoid")])
     model.compile(tf.keras.optimizers.Lion({arguments}), "mse")
@@ -31,7 +36,7 @@ def test_each_cause_is_named_and_the_remedy_with_accept_passes(cli, tmp_path, te
     assert case.change is Change.RESULTS_CHANGED
     assert case.known_changes == ["hard_sigmoid"]
     assert case.troubles[0].settings == (
-        ChangedSetting("Lion", "learning_rate", "0.0001", "0.001", "train.py:6"),
+        ChangedSetting("Lion", "learning_rate", "0.0001", "0.001", "train.py:11"),
     )
     assert done.comparison.with_keras_2.endswith("--new-switch legacy_keras")
 

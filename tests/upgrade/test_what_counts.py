@@ -80,6 +80,6 @@ def test_an_open_case_says_what_is_open_and_what_would_help():
 
 def test_a_cost_says_which_thresholds_would_accept_it():
     old, new = side(), side(step_s=0.66, peak_private_mib=1520.0)
-    assert "--threshold 35% --memory-threshold 55%" in case(old, new).advice
-    rule = Rule(0.35, criteria=Criteria(memory_threshold=0.55))
+    assert "--threshold 35% --memory-threshold 105%" in case(old, new).advice
+    rule = Rule(0.35, criteria=Criteria(memory_threshold=1.05))
     assert judged(old, new, rule).change == "unchanged"

@@ -82,4 +82,10 @@ def _hooked(original: Any, hook: Hook, mark: str) -> Any:
         return hook(original, args, kwargs)
 
     setattr(method, mark, True)
+    if (
+        method.__name__ == "__init__"
+    ):  # Keras reads its arguments, in a way that does not look under a wrapper
+        import inspect
+
+        method.__signature__ = inspect.signature(original)  # type: ignore[attr-defined]
     return method

@@ -13,8 +13,6 @@ from .nests import first_leaf
 from .runtime import Runtime
 
 MARK = "tfrepro layer "  # names the profiler's event around a layer that runs eagerly
-# What every new layer calls, in Keras 3, its first releases and Keras 2. Keras reads `__init__`'s signature.
-_MAKING = ("_initialize_tracker", "_initializer_tracker", "_init_set_name")
 
 
 class Layers:
@@ -28,8 +26,7 @@ class Layers:
         self._made: dict[int, str] = {}
         self._shapes: dict[int, str] = {}
         self._namesakes: dict[str, list[str]] = {}  # the lines that made the layers of one name
-        hooks = {**dict.fromkeys(_MAKING, self._init), "__call__": self._call}
-        patch(watcher, KERAS_ROOTS, LAYERS, hooks, "layers")
+        patch(watcher, KERAS_ROOTS, LAYERS, {"__init__": self._init, "__call__": self._call}, "layers")
 
     def of(self, node: str) -> str:
         """Return the layer of a graph's node or of its gradient, or ""."""
