@@ -103,6 +103,19 @@ def test_accepting_what_the_script_never_meets_accepts_nothing():
     assert (case.change, case.accepted, case.known_changes) == (Change.RESULTS_CHANGED, (), [ROW])
 
 
+def test_a_difference_is_not_dropped_for_staying_away_when_an_idle_change_is_undone():
+    def new(job):
+        return array(0.7 if job.case.workload.undone else 0.6)
+
+    case = checked(array(0.7), new, keras=KERAS_2_TO_3, accept=(SLOPE,))
+    assert (case.change, case.accepted) == (Change.RESULTS_CHANGED, ())
+
+
+def test_accepting_says_that_it_hides_a_change_in_training():
+    case = checked(side(), side(SLOPE, ROW), keras=KERAS_2_TO_3, accept=(SLOPE, ROW))
+    assert "the first update of row: 0.01 to 0.03" in case.notes[0]
+
+
 def test_an_attempt_that_records_nothing_with_the_change_undone_accepts_nothing():
     def new(job):
         return None if job.case.workload.undone else array(0.6)

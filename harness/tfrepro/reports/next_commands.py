@@ -116,7 +116,9 @@ def _resume(case: CaseComparison, options: CheckOptions, folder: Path, run: Run,
 
 def _accept(comparison: Comparison, options: CheckOptions, folder: Path, run: Run) -> str:
     """Return the command that judges the check again, with every known change that it named accepted."""
-    names = [name for case in comparison.cases for name in case.known_changes]
+    names = []
+    for case in comparison.cases:  # the flag takes the place of what a workload's table accepts
+        names += [*options.of(case.workload).criteria.accept, *case.known_changes]
     accept = _accepting(options, names).criteria.accept
     run_options = _only_with_secrets(run.manifest.options, RunOptions())
     blank = CheckOptions("", "", options.threshold, options.least, options.cap, Criteria(accept=accept))

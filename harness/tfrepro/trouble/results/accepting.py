@@ -39,12 +39,14 @@ def accept(old: CaseAttempts, new: CaseAttempts, as_written: Verdict, untouched:
             as_written, notes=[f"nothing was accepted, since it fails with {listed(names)} undone{how}"]
         )
 
-    verdict = judge(sample)
     in_play = tuple(sorted(known.in_play(sample)))
     notes = [_needless(name) for name in names if name not in in_play]
+    if not in_play:  # whatever differed has another cause, even if it stayed away this time
+        return Accepted(as_written, notes=notes)
+    verdict = judge(sample)
     equal = known.equal_keys(verdict)
     hidden = [change for change in (*as_written.changed, *as_written.open) if change.key in equal]
-    if not (hidden and in_play):
+    if not hidden:
         return Accepted(verdict, notes=notes)
     notes.insert(0, _hides(in_play, hidden))
     # Handing over the weights keeps a change small. The ordinary attempts show what it comes to.
@@ -59,8 +61,10 @@ def _hides(names: Sequence[str], hidden: Sequence[ChangedResult]) -> str:
     lead = f"accepting {listed(names)} hides a difference in"
     if len(distinct) == 1:
         return f"{lead} {_briefly(distinct[0])}"
-    seen_by_the_script = [change for change in distinct if not change.is_read_by_control]
-    return f"{lead} {len(distinct):,} results, such as {_briefly((seen_by_the_script or distinct)[0])}"
+    of_weights = [change for change in distinct if change.of_weights]
+    others = [change for change in distinct if not change.of_weights]
+    examples = [_briefly(change) for change in (*of_weights[:1], *others[:1])]
+    return f"{lead} {len(distinct):,} results, such as {'; and '.join(examples)}"
 
 
 def _briefly(change: ChangedResult) -> str:
