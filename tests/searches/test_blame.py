@@ -41,6 +41,7 @@ from tfrepro.model import (
     Whose,
     WrongValue,
 )
+from tfrepro.reports.blame import hint
 
 SLOWER = Cost(Ratio(Measure.STEP, Shift.SLOWER, 0.1, 0.3, 2.5, 3.5, (3, 3)), 0.1, "old")
 CHANGED = ChangedResult("predict", "predict()", "w.py:3", "", Aspect.VALUES)
@@ -53,8 +54,8 @@ def installed(path, function="call"):
     return Frame(function, f"/env/lib/python3.11/site-packages/{path}", 7)
 
 
-def error(message, *frames, statement="x = f(y)", kind="ValueError"):
-    return raising(Raised(kind, message, origin=(OWN, *frames), origin_statement=statement))
+def error(message, *frames, statement="x = f(y)", kind="ValueError", **more):
+    return raising(Raised(kind, message, origin=(OWN, *frames), origin_statement=statement), **more)
 
 
 def with_finding(kind, line=""):
@@ -255,3 +256,138 @@ def test_a_log_line_of_the_suite_is_its_report_in_any_script():
     blame = judged(with_finding(Kind.GRAPPLER_FAILURE, cycle))
     assert (blame.whose, blame.subject) == (Whose.KNOWN, "conv_lstm")
     assert judged(with_finding(Kind.GRAPPLER_FAILURE, "remapper failed")).post_to is Project.TENSORFLOW
+
+
+def test_an_own_error_after_keras_3_is_open_until_keras_2_has_it_too():
+    def own(kind="ValueError", **more):
+        return error("'accuracy' is not in list", kind=kind, **{"layers": ("keras",), **more})
+
+    for blame in (judged(own()), judged(own("IndexError")), judged(own(), old=own(packages=EARLIER))):
+        assert (blame.whose, blame.reason) == (Whose.UNKNOWN, Reason.OWN_ERROR)
+        assert "--old" in hint(blame)
+    assert judged(own("NameError")).whose is Whose.SCRIPT
+    assert judged(own(layers=())).whose is Whose.SCRIPT
+    assert judged(own(packages=KERAS_2)).whose is Whose.SCRIPT
+    assert judged(own(), old=own(packages=KERAS_2)).whose is Whose.SCRIPT
+    assert judged(own(), switches(useless=("legacy_keras",))).whose is Whose.SCRIPT
+    assert judged(own(), switches("legacy_keras")).reason is Reason.NEW_OWN_ERROR
+
+
+@pytest.mark.parametrize(
+    ("function", "file", "expected"),
+    [
+        ("h5py.h5f.open", "h5py/h5f.pyx", (Whose.UNKNOWN, "h5py")),
+        ("get_item", "pandas/_libs/hashtable_class_helper.pxi", (Whose.UNKNOWN, "pandas")),
+        ("numpy.random.mtrand.RandomState.choice", "mtrand.pyx", (Whose.UNKNOWN, "numpy")),
+        ("f", "<ipython-input-3-ab>", (Whose.SCRIPT, "")),
+    ],
+)
+def test_a_cython_frame_is_its_packages(function, file, expected):
+    assert verdict(judged(error("odd", Frame(function, file, 9)))) == expected
+
+
+def test_generated_code_is_its_callers():
+    failed = error("odd", installed("scipy/stats.py"), Frame("f", "<decorator-gen-2>", 2))
+    assert verdict(judged(failed)) == (Whose.UNKNOWN, "scipy")
+
+
+def test_a_damaged_h5_file_and_a_missing_shared_library_are_the_set_ups():
+    frames = installed("keras/src/saving.py", "load_model"), Frame("h5py.h5f.open", "h5py/h5f.pyx", 9)
+    damaged = error("Unable to open file (file signature not found)", *frames, kind="OSError")
+    assert judged(damaged).reason is Reason.DAMAGED_FILE
+    missing = "libGL.so.1: cannot open shared object file: No such file or directory"
+    importing = installed("cv2/__init__.py", "<module>")
+    for kind in ("ImportError", "OSError"):
+        for old in (None, attempt(EARLIER)):
+            assert judged(error(missing, importing, kind=kind), old=old).whose is Whose.SETUP
+    assert judged(error("No such file or directory", importing, kind="ImportError")).whose is Whose.LIBRARY
+
+
+@pytest.mark.parametrize(
+    ("arises", "numpy", "clearing", "whose"),
+    [
+        (Arises.REWRITTEN, "1.26.4", (), Whose.UNKNOWN),
+        (None, "1.26.4", (), Whose.UNKNOWN),
+        (None, "2.0.2", (), Whose.UPSTREAM),
+        (None, "1.26.4", ("onednn_off",), Whose.UPSTREAM),
+        (Arises.SIDES, "1.26.4", (), Whose.UPSTREAM),
+        (Arises.COMPILED, "1.26.4", (), Whose.UPSTREAM),
+    ],
+)
+def test_a_result_that_changed_with_numpy_2_needs_evidence_against_tensorflow(arises, numpy, clearing, whose):
+    explained = arises and Explanation(Topic.VALUE, (Suspect(Culprit.OP),), wrong_value=WrongValue(arises))
+    new, old = attempt(CURRENT | {"numpy": "2.3.0"}), attempt(EARLIER | {"numpy": numpy})
+    blame = judged(new, explained, switches(*clearing), trouble=CHANGED, old=old, source="import tensorflow")
+    assert blame.whose is whose
+
+
+@pytest.mark.parametrize(
+    ("kind", "statement", "reason"),
+    [
+        ("Mine", "self.w = 1", Reason.NEW_OWN_ERROR),
+        ("Mine", "self.w, self.b = pair", Reason.NEW_OWN_ERROR),
+        ("Functional", "model.w = 1", Reason.NEW_OWN_ERROR),
+        ("Mine", "self.w == 1", Reason.REMOVED),
+        ("Adam", "self.w = 1", Reason.REMOVED),
+    ],
+)
+def test_an_attribute_that_the_script_sets_was_not_removed(kind, statement, reason):
+    failed = error(f"'{kind}' object has no attribute 'w'", kind="AttributeError")
+    source = f"class Mine(keras.Model):\n    def build(self, shape):\n        {statement}\n"
+    assert judged(failed, old=attempt(KERAS_2), source=source).reason is reason
+
+
+def test_a_refusal_is_deliberate_only_if_it_is_of_the_scripts_own_call():
+    removed = "`np.Inf` was removed in the NumPy 2.0 release. Use `np.inf` instead."
+    numpy, keras = installed("numpy/__init__.py", "__getattr__"), installed("keras/src/callbacks.py")
+    assert judged(error(removed, numpy, statement="raise E")).whose is Whose.DELIBERATE
+    assert judged(error(removed, keras, numpy, statement="raise E")).whose is Whose.UNKNOWN
+
+
+@pytest.mark.parametrize(
+    ("refusal", "old", "whose"),
+    [
+        ("InvalidArgumentError", None, Whose.SCRIPT),
+        ("InvalidArgumentError", EARLIER, Whose.UNKNOWN),
+        ("UnimplementedError", None, Whose.UNKNOWN),
+    ],
+)
+def test_a_nan_from_inputs_that_xla_does_not_check_is_a_refusal(refusal, old, whose):
+    value = WrongValue(Arises.UNDEFINED, in_keras=True, refusal=refusal, losses=(1.0, 1e30))
+    explained = Explanation(Topic.VALUE, (Suspect(Culprit.OP, "Gather"),), wrong_value=value)
+    blame = judged(with_finding(Kind.NAN_LOSS), explained, switches("xla_off"), old=old and attempt(old))
+    assert (blame.whose, blame.reason) == (whose, Reason.REFUSED)
+
+
+def test_legacy_keras_rules_nothing_out_where_keras_3_still_ran():
+    useless = switches(useless=("legacy_keras",))
+    both = attempt(layers=("keras", "tf_keras"))
+    assert judged(attempt(), useless, trouble=SLOWER, old=attempt(KERAS_2), legacy=both).post_to is None
+    own = error("odd", layers=("keras",))
+    in_library = error("odd", installed("keras/src/layer.py"), layers=("tf_keras",))
+    for legacy in (error("odd", layers=("keras",)), in_library):
+        blame = judged(own, useless, legacy=legacy)
+        assert (blame.whose, blame.compared) == (Whose.UNKNOWN, False)
+    death = Death("process", raised=own.evidence.raised)
+    launcher = attempt(result=Diagnosis(Outcome.ERROR), evidence={"deaths": (death,), "exit_status": 1})
+    assert judged(launcher, useless).whose is Whose.UNKNOWN
+
+
+def test_legacy_keras_does_not_blame_a_keras_that_the_good_side_has_too():
+    old = attempt(CURRENT | {"tensorflow": "2.21.0"})
+    assert judged(attempt(), switches("legacy_keras"), trouble=SLOWER, old=old).post_to is Project.TENSORFLOW
+
+
+@pytest.mark.parametrize(
+    ("kind", "source", "whose"),
+    [
+        ("Lamb", "keras.optimizers.Lamb()", Whose.DELIBERATE),
+        ("Adafactor", "from keras.optimizers import SGD, Adafactor", Whose.DELIBERATE),
+        ("AdamW", "model.compile('adamw', 'mse')", Whose.DELIBERATE),
+        ("Huber", "model.compile(optimizer='sgd', loss=Huber())", Whose.UNKNOWN),
+    ],
+)
+def test_a_changed_default_of_any_optimizer_is_the_cause_of_another_update(kind, source, whose):
+    change = structs.replace(CHANGED, settings=(ChangedSetting(kind, "epsilon", "1", "2", "w.py:9"),))
+    explained = Explanation(Topic.RESULT, (Suspect(Culprit.UPDATE),))
+    assert judged(attempt(), explained, trouble=change, old=attempt(KERAS_2), source=source).whose is whose

@@ -66,7 +66,7 @@ def chosen(attempt, old=None):
     ("attempt", "raiser"),
     [
         (failed(error(statement="int('x')")), Raiser.PYTHON),
-        (failed(error(frame=IN_NUMPY, statement="raise ValueError"), layers=("keras",)), Raiser.PYTHON),
+        (failed(error(frame=IN_NUMPY, statement="raise ValueError")), Raiser.PYTHON),
         (failed(error(statement="raise ValueError('no')"), ran_ops=False), Raiser.PYTHON),
         (failed(error("OSError"), traces=3), Raiser.PYTHON),
         (failed(error("ImportError", "no module named yaml"), traces=3), Raiser.IMPORT),
@@ -103,7 +103,7 @@ def test_a_check_of_computed_values_keeps_what_computed_them(raised):
 
 def test_an_own_raise_that_speaks_of_no_value_gets_only_the_broadest_switches():
     refusal = error(message="unknown split: dev", statement="raise ValueError(text)")
-    assert chosen(failed(refusal, traces=4, layers=("keras",))) == ["eager", "onednn_off", "grappler_off"]
+    assert chosen(failed(refusal, traces=4)) == ["eager", "onednn_off", "grappler_off"]
 
 
 def test_an_op_keeps_the_switches_of_the_way_that_it_ran():
@@ -131,7 +131,9 @@ def test_legacy_keras_is_tried_where_the_trouble_may_lie_in_keras_3():
     assert chosen(failed(error(frame=IN_KERAS))) == ["legacy_keras"]
     renamed = failed(error("KeyError", "'lr'"), layers=("keras",))
     assert chosen(renamed) == ["legacy_keras"]
-    assert chosen(renamed, with_keras(well, "2.18.0")) == []
+    assert chosen(failed(error(), traces=1, layers=("keras",))) == ["eager", "legacy_keras"]
+    under_keras = error(frame=IN_NUMPY, origin=(OWN, IN_KERAS, IN_NUMPY))
+    assert chosen(failed(under_keras, traces=1)) == ["legacy_keras", "eager"]
 
     assert switches.legacy_keras_applies(keras_2, crashed)
     assert not switches.legacy_keras_applies(with_keras(well, "2.18.0", "3.5.0"), crashed)

@@ -114,14 +114,14 @@ def asks_for_a_kind(node):
 
 
 def test_no_investigation_asks_which_kind_of_trouble_it_holds():
-    """Only the choice of a method to explain it depends on the kind."""
+    """Only two things depend on the kind: the method that explains it, and the clues to whose it is."""
     package = REPOSITORY / "harness/tfrepro"
     asking = []
     for folder in ("investigations", "api", "cli"):
         for path in (package / folder).rglob("*.py"):
             if any(map(asks_for_a_kind, ast.walk(ast.parse(path.read_text())))):
                 asking.append(path.relative_to(package).as_posix())
-    assert asking == ["investigations/explaining/__init__.py"]
+    assert sorted(asking) == ["investigations/blame/clues.py", "investigations/explaining/__init__.py"]
 
 
 EXPERIMENTS = [Fork(), Controlled(), Disturbed(), Watched(), Inspection("seen", (("a", 1),))]

@@ -26,8 +26,6 @@ _OWN_CHECK = re.compile(r"(^|:\s*)(raise|assert)\b")
 _OTHER_PROCESS = ("subprocess.", "multiprocessing.", "concurrent.futures.")
 _KERAS_FILE = re.compile(r"-packages[\\/]keras[\\/]")
 _LIBRARY_FILE = re.compile(r"-packages[\\/]|[\\/]lib[\\/]python[\d.]+[\\/]")
-# What the user's own line raises when Keras 3 has renamed or dropped an attribute, a key or an argument.
-_CHANGED_INTERFACE = ("builtins.AttributeError", "builtins.KeyError", "builtins.TypeError")
 
 
 @dataclass(frozen=True)
@@ -98,14 +96,11 @@ class Signs:
     def involves_keras_3(self) -> bool:
         if self.moved_to_keras_3 or self.raised_by_keras:
             return True
+        if self._raised:  # any line may rely on what Keras 2 used to return
+            return made_keras_3_layers(self.record) or is_under_keras(self._raised)
         if self.old and self.old.keras == self.record.keras:
             return False
-        build = self.record.evidence.build if self.record.evidence else None
-        if build is None or "keras" not in build.keras:
-            return False
-        if self.raiser in (Raiser.IMPORT, Raiser.PYTHON) or self.is_unexplained_refusal:
-            return self._has_class(*_CHANGED_INTERFACE)
-        return True
+        return made_keras_3_layers(self.record)
 
     @property
     def moved_to_keras_3(self) -> bool:
@@ -113,12 +108,11 @@ class Signs:
 
     @property
     def raised_by_keras(self) -> bool:
-        """Whether it is Keras's own code that raised, or an error that names Keras. An op's is neither."""
+        """Whether it was raised under a call of Keras, or names Keras. An op's error does not count."""
         raised = self._raised
         if raised is None or self.raiser in (None, Raiser.EAGER_OP, Raiser.GRAPH_OP):
             return False
-        stack = raised.origin or raised.frames
-        if stack and _KERAS_FILE.search(stack[-1].file):
+        if is_under_keras(raised):
             return True
         return "keras" in f"{raised.message} {raised.cause} {raised.statement}".lower()
 
@@ -171,6 +165,29 @@ class Signs:
 def moves_to_keras_3(old: Record, new: Record) -> bool:
     """Whether the old attempt ran on Keras 2, which may be `tf_keras`, and the new one on Keras 3."""
     return bool(old.keras) and not old.ran_keras_3 and new.ran_keras_3
+
+
+def made_keras_3_layers(record: Record) -> bool:
+    build = record.evidence.build if record.evidence else None
+    return build is not None and "keras" in build.keras and record.ran_keras_3
+
+
+def is_under_keras(raised: Raised) -> bool:
+    """Whether the package `keras`, as opposed to `tf_keras`, is anywhere on an exception's stack."""
+    return any(_KERAS_FILE.search(frame.file) for frame in (*raised.origin, *raised.frames))
+
+
+def may_lie_in_a_child(record: Record) -> bool:
+    """Whether another process than the script's own failed, or was there when the script was stuck."""
+    evidence = record.evidence
+    if evidence is None:
+        return False
+    if any(death.what == "process" for death in evidence.deaths):
+        return True
+    if len({thread.pid for thread in evidence.threads}) > 1:
+        return True
+    classes = evidence.raised.classes if evidence.raised else ()
+    return any(name.startswith(_OTHER_PROCESS) for name in classes)
 
 
 def _may_lie_elsewhere(record: Record, evidence: Evidence, raised: Raised) -> bool:

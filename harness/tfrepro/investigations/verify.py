@@ -26,7 +26,7 @@ from tfrepro.model.undecided import OutOfTime
 from tfrepro.runner import Job
 from tfrepro.trouble import work
 from tfrepro.trouble.attempts import Records
-from tfrepro.trouble.owners import owner_of
+from tfrepro.trouble.owners import is_same, owner_of
 from tfrepro.trouble.protocol import Altered, Effort, Standard
 from tfrepro.trouble.sampler import Sampler
 from tfrepro.trouble.source import StoredSource, WrittenSource
@@ -164,11 +164,11 @@ def _progress(record: Record) -> int:
 
 def as_shown(trouble: Trouble, witness: Record) -> str:
     """Word a trouble with the message that an attempt gave, since a signature's has lost its numbers."""
-    if not (isinstance(trouble, Failure) and trouble.signature.message):
-        return str(trouble)
-    what = trouble.signature.what
-    lines = [finding.line for finding in witness.result.findings if finding.kind == what]
-    return f"{what} ({shortened(lines[0] if lines else witness.result.summary, 200)})"
+    for signature in signatures(witness):
+        if signature.message and is_same(trouble, Failure(signature, 1, 1), witness.case.workload):
+            lines = [finding.line for finding in witness.result.findings if finding.kind == signature.what]
+            return f"{signature.what} ({shortened(lines[0] if lines else witness.result.summary, 200)})"
+    return str(trouble)
 
 
 def _as_seen(trial: Shows, trouble: Trouble, claimed: str) -> str:

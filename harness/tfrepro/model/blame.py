@@ -35,6 +35,7 @@ class Reason(StrEnum):
     MISSING_FILE = "missing_file"
     DAMAGED_FILE = "damaged_file"
     MISSING_PACKAGE = "missing_package"
+    MISSING_LIBRARY = "missing_library"  # a shared one
     REMOVED = "removed"
     NO_SUCH_NAME = "no_such_name"
     ADVICE = "advice"  # a refusal that says how to proceed
@@ -68,6 +69,7 @@ class Reason(StrEnum):
     REGRESSION = "regression"
     KERAS_2_WORKS = "keras_2_works"
     OTHER_PACKAGES = "other_packages"
+    NUMPY_CHANGED = "numpy_changed"
     EITHER_PROJECT = "either_project"
     NO_EVIDENCE = "no_evidence"
 

@@ -31,6 +31,7 @@ _REASONS = {
     Reason.MISSING_FILE: "a file that it asks for{at} is not there",
     Reason.DAMAGED_FILE: "a file that it reads{at} is damaged, or is not in the format that it expects",
     Reason.MISSING_PACKAGE: "the package {subject} is not installed",
+    Reason.MISSING_LIBRARY: "a shared library that an import needs{at} could not be loaded",
     Reason.REMOVED: "{who} has removed `{subject}`, which the script uses{at}",
     Reason.NO_SUCH_NAME: "the script uses `{subject}`{at}, which does not exist",
     Reason.ADVICE: "{who} refuses the call{at} on purpose, and its message says how to proceed",
@@ -61,6 +62,7 @@ _REASONS = {
     Reason.REGRESSION: "the same script is free of it in {works_in}, and the evidence points to {who}",
     Reason.KERAS_2_WORKS: "Keras 2 is free of it on the same TensorFlow, and nothing shows that it is meant",
     Reason.OTHER_PACKAGES: "it came with a change of other packages, such as {subject}",
+    Reason.NUMPY_CHANGED: "it is new since {works_in}, but NumPy's major version has changed too",
     Reason.EITHER_PROJECT: "it is new since {works_in}, but TensorFlow and Keras have both changed",
     Reason.NO_EVIDENCE: "nothing that was seen tells a bug from a mistake",
 }
@@ -68,6 +70,12 @@ _REASONS = {
 _REASONS_BY_WHOSE = {
     (Reason.NO_SUCH_NAME, Whose.UNKNOWN): "`{subject}`{at} is misspelt or has been removed. Either way, the "
     "script has to change",
+    (Reason.OWN_ERROR, Whose.UNKNOWN): "its own code raises the {subject}{at}. That is a mistake in the "
+    "script, unless it relies on what Keras 2 did",
+    (
+        Reason.REFUSED,
+        Whose.UNKNOWN,
+    ): "{subject}{at} raises an error for these inputs eagerly, which XLA hides",
     (Reason.CHANGED_DEFAULT, Whose.UNKNOWN): "{subject}, which may be the cause",
     (
         Reason.KNOWN_CHANGE,
@@ -80,6 +88,7 @@ _REASONS_BY_WHOSE = {
 }
 _TO_DO = {
     Reason.MISSING_PACKAGE: "Install it, or add it with --with.",
+    Reason.MISSING_LIBRARY: "Install the library that the error names.",
     Reason.REMOVED: "Replace `{subject}`{at}.",
     Reason.ADVICE: "Do as the error's message says.",
     Reason.PYTHON_UNDER_XLA: "Move that call out of the compiled function.",
@@ -106,9 +115,13 @@ def verdict(blame: Blame) -> str:
 
 def hint(blame: Blame) -> str:
     """Return a sentence on what would tell more, or ""."""
+    if (blame.reason, blame.whose) == (Reason.OWN_ERROR, Whose.UNKNOWN):
+        return "If it worked with Keras 2, name that release with `triage --old`, as in `--old 2.15.1`."
     misses_a_part = blame.reason is Reason.OWN_ERROR and blame.subject in ("AttributeError", "KeyError")
     if (blame.reason in _OPEN_TO_OLDER or misses_a_part) and not blame.compared:
         return "If it worked in an older release, name that with `triage --old`."
+    if blame.reason is Reason.NUMPY_CHANGED:
+        return "The same NumPy on both sides would tell whether it is the cause."
     if blame.reason is Reason.EITHER_PROJECT:
         return "`tfrepro bisect --package keras` may tell which."
     return ""

@@ -13,4 +13,6 @@ def blame_of(folder: Path, troubled: TroubledCase) -> Blame:
     """Judge a case of the run in a folder, with the answers that the case holds."""
     witness = troubled.witness
     code = OwnCode(witness.case.workload, *store.load_sources(folder, witness))
-    return assign(gather(troubled, code, store.load(folder).records))
+    folders = {folder, *filter(store.holds_run, store.answered(folder))}
+    stored = [record for each in folders for record in store.load(each).records]
+    return assign(gather(troubled, code, stored))

@@ -6,13 +6,15 @@ from typing import TypeVar
 
 from packaging.version import InvalidVersion, Version
 
-from tfrepro.diagnosis import OwnCode
+from tfrepro.diagnosis import OwnCode, ending_exception
 from tfrepro.investigations import switches
+from tfrepro.investigations.signs import is_under_keras, made_keras_3_layers, may_lie_in_a_child
 from tfrepro.model import (
     LEGACY_KERAS,
     Answer,
     Attempts,
     Bisection,
+    ChangedResult,
     Explanation,
     Failure,
     Newest,
@@ -37,7 +39,7 @@ class Clues:
     witness: Record  # an attempt that shows it
     code: OwnCode  # that this attempt ran
     older: Record | None = None  # an attempt of an older release that is free of it
-    older_has_it: bool = False
+    older_with_it: tuple[Record, ...] = ()  # an attempt of each older release that has it too
     fixed_in: str = ""  # a newer release that is free of it
     cleared_by: Mapping[str, bool] = field(default_factory=dict)  # each switch, and whether it is confirmed
     not_cleared_by: frozenset[str] = frozenset()
@@ -45,9 +47,17 @@ class Clues:
     bisection: Bisection | None = None
 
     @property
+    def failure(self) -> Failure | None:
+        return self.trouble if isinstance(self.trouble, Failure) else None
+
+    @property
+    def change(self) -> ChangedResult | None:
+        return self.trouble if isinstance(self.trouble, ChangedResult) else None
+
+    @property
     def what(self) -> str:
         """The outcome or the finding, if the trouble is a failure."""
-        return self.trouble.signature.what if isinstance(self.trouble, Failure) else ""
+        return self.failure.signature.what if self.failure else ""
 
     @property
     def worked_before(self) -> bool:
@@ -55,7 +65,16 @@ class Clues:
 
     @property
     def failed_before(self) -> bool:
-        return not self.worked_before and (self.older_has_it or LEGACY_KERAS in self.not_cleared_by)
+        return not self.worked_before and (bool(self.older_with_it) or LEGACY_KERAS in self.not_cleared_by)
+
+    @property
+    def may_need_keras_2(self) -> bool:
+        """Whether it used Keras 3, and Keras 2 is not known to have the trouble too."""
+        if LEGACY_KERAS in self.not_cleared_by or any(map(runs_keras_2, self.older_with_it)):
+            return False
+        if may_lie_in_a_child(self.witness):  # whose layers are not seen
+            return self.witness.ran_keras_3 and any("keras" in text for text in self.texts)
+        return made_keras_3_layers(self.witness)
 
     @property
     def texts(self) -> list[str]:
@@ -67,19 +86,22 @@ class Clues:
         return Project.TF_KERAS if runs_keras_2(self.witness) else Project.KERAS
 
 
-def gather(troubled: TroubledCase, code: OwnCode, stored: Iterable[Record] = ()) -> Clues:
-    """`code` is that of the case's witness, and `stored` has all the attempts of its run."""
+def gather(troubled: TroubledCase, code: OwnCode, stored: Sequence[Record] = ()) -> Clues:
+    """`code` is that of the case's witness, and `stored` has all the attempts of its run and searches."""
     witness = troubled.witness
     free, showing = _other_releases(troubled)
     older = [record for record in free if not _is_newer(record, witness)]
     newer = [record for record in free if _is_newer(record, witness)]
     showing += [record for record in stored if _older_fails_there(record, witness, code)]
+    showing = [record for record in showing if not _kept_keras_3(record)]
     fixed_in = release_of(newer[0], unlike=witness) if newer else ""
     newest = _concluded(troubled.answers, Newest)
     if newest and newest.status is Status.CLEAR:
         fixed_in = f"TensorFlow {newest.version}"
 
     cleared_by, not_cleared_by = _switch_trials(troubled.answers)
+    if not _legacy_keras_took_hold(witness, stored):
+        not_cleared_by.discard(LEGACY_KERAS)
     cleared_by |= dict.fromkeys(_switches_of_old_side(troubled), True)
     reduced = _concluded(troubled.answers, Reduced)
     if reduced and reduced.works_eagerly:
@@ -90,7 +112,7 @@ def gather(troubled: TroubledCase, code: OwnCode, stored: Iterable[Record] = ())
         witness,
         code,
         older=older[0] if older else None,
-        older_has_it=any(not _is_newer(record, witness) for record in showing),
+        older_with_it=tuple(record for record in showing if not _is_newer(record, witness)),
         fixed_in=fixed_in,
         cleared_by=cleared_by,
         not_cleared_by=frozenset(not_cleared_by),
@@ -149,6 +171,23 @@ def _older_fails_there(record: Record, witness: Record, code: OwnCode) -> bool:
         raised = each.evidence.raised if each.evidence else None
         places.append(code.innermost(raised.frames) if raised else None)
     return places[0] is not None and places[0] == places[1]
+
+
+def _legacy_keras_took_hold(witness: Record, stored: Sequence[Record]) -> bool:
+    """Whether the attempts with that switch were rid of Keras 3. They may be of a cut-down script."""
+    switched = [record for record in stored if record.case.workload.tf_keras]
+    original = [record for record in switched if record.case.workload.sha256 == witness.case.workload.sha256]
+    if not switched or may_lie_in_a_child(witness):
+        return False
+    return not any(map(_kept_keras_3, original or switched))
+
+
+def _kept_keras_3(record: Record) -> bool:
+    """Whether it had `legacy_keras`, and a library or a child may have imported Keras 3 all the same."""
+    if not record.case.workload.tf_keras:
+        return False
+    raised = ending_exception(record.evidence) if record.evidence else None
+    return record.ran_keras_3 or may_lie_in_a_child(record) or bool(raised and is_under_keras(raised))
 
 
 def _is_newer(record: Record, than: Record) -> bool:

@@ -17,6 +17,8 @@ SHALLOW = 3  # the most frames of a library in which a check is taken to be of t
 _NO_FILE = re.compile(
     r"No such file or directory|File not found|No file or directory found|does not exist at"
 )
+_NO_LIBRARY = re.compile(r"cannot open shared object file|DLL load failed|Library not loaded")
+_DAMAGED = re.compile(r"truncated file: eof|file signature not found|bad superblock|bad object header")
 _NO_MODULE = re.compile(r"No module named '(?P<name>(?P<owner>\w+)[\w.]*)'")
 _NO_ATTRIBUTE = (
     _NO_MODULE,
@@ -59,6 +61,9 @@ _INTERNAL = re.compile(r"RET_CHECK|[Pp]lease (?:file|report) (?:a|an|this) (?:bu
 _LOADING = {"from_config", "deserialize_keras_object", "load_model"}
 _LOOKING_UP = {"__getattr__", "__getattribute__", "_load"}
 _MAKING = {"__init__", "__new__"}
+_IMPORTING = ("ImportError", "ModuleNotFoundError")
+# The user's code raises these whatever Keras gives it.
+_BEYOND_KERAS = ("NameError", "SyntaxError", "IndentationError", "TabError", *_IMPORTING)
 
 
 @dataclass(frozen=True)
@@ -87,6 +92,12 @@ class _Error:
             return hasattr(builtins, self.type)
         return not self.stack.frames
 
+    @property
+    def is_about_scripts_call(self) -> bool:
+        """Whether the library that the user called raised it, or Keras, whose object TensorFlow was given."""
+        called, innermost = self.stack.called, self.stack.innermost
+        return innermost == called or (called, innermost) == (Project.TENSORFLOW, self.clues.keras)
+
 
 def of_exception(clues: Clues, raised: Raised) -> Blame | None:
     if raised.by_tfrepro:
@@ -102,7 +113,16 @@ def of_exception(clues: Clues, raised: Raised) -> Blame | None:
     return None
 
 
+def _missing_library(error: _Error) -> Blame | None:
+    is_importing = error.type in _IMPORTING or "<module>" in error.stack.functions
+    if is_importing and _NO_LIBRARY.search(error.message):
+        return Blame(Whose.SETUP, Reason.MISSING_LIBRARY)
+    return None
+
+
 def _missing_file(error: _Error) -> Blame | None:
+    if error.type in _IMPORTING:
+        return None
     if error.type != "FileNotFoundError" and not _NO_FILE.search(error.message):
         return None
     if error.clues.worked_before:  # the new release may write it under another name
@@ -111,7 +131,8 @@ def _missing_file(error: _Error) -> Blame | None:
 
 
 def _damaged_file(error: _Error) -> Blame | None:
-    if error.type == "DataLossError" and not error.clues.worked_before:
+    is_damaged = error.type == "DataLossError" or _DAMAGED.search(error.message)
+    if is_damaged and not error.clues.worked_before:
         return Blame(Whose.SETUP, Reason.DAMAGED_FILE)
     return None
 
@@ -142,7 +163,7 @@ def _third_library(error: _Error) -> Blame | None:
 
 def _withdrawn(error: _Error) -> Blame | None:
     """The message itself says that something was taken away."""
-    if error.stack.innermost and _WITHDRAWN.search(error.message):
+    if error.stack.innermost and error.is_about_scripts_call and _WITHDRAWN.search(error.message):
         return Blame(Whose.DELIBERATE, Reason.ADVICE, error.stack.innermost)
     return None
 
@@ -154,15 +175,29 @@ def _unknown_name(error: _Error) -> Blame | None:
         return None
     clues, name, groups = error.clues, found["name"], found.groupdict()
     package = project_of(groups.get("owner") or "".join(error.stack.entered[-1:]), clues)
+    kind = groups.get("kind")
+    is_own_class = bool(kind) and any(re.search(rf"\b(?:class|def) {kind}\b", text) for text in clues.texts)
+    if kind and _is_assigned(name, clues, on_self=is_own_class):
+        return _in_own_code(error)  # it is the script's own attribute, and has not been set yet
     if clues.worked_before:
         changed = sides.changed_projects(clues)
         if changed == [Project.KERAS] and package in ("", Project.TENSORFLOW):  # as in tensorflow.keras.x
             package = Project.KERAS
         return Blame(Whose.DELIBERATE, Reason.REMOVED, package, name)
-    is_own_class = any(re.search(rf"\b(?:class|def) {groups.get('kind')}\b", text) for text in clues.texts)
-    if clues.failed_before or is_own_class:
+    if clues.failed_before or (is_own_class and not clues.may_need_keras_2):
         return Blame(Whose.SCRIPT, Reason.NO_SUCH_NAME, package, name)
     return Blame(Whose.UNKNOWN, Reason.NO_SUCH_NAME, package, name)
+
+
+def _is_assigned(attribute: str, clues: Clues, *, on_self: bool) -> bool:
+    """Whether the user's code sets an attribute. Only `on_self` do those of the user's own classes count."""
+    assignment = rf"(\w*)\.{attribute}(?:, *\w+\.\w+)*(?:: [\w.]+)? *=(?!=)"
+    by_name = rf"""setattr\((\w+), *["']{attribute}["']"""
+    for text in clues.texts:
+        owners = [*re.findall(assignment, text), *re.findall(by_name, text)]
+        if any(on_self or owner != "self" for owner in owners):
+            return True
+    return False
 
 
 def _missing_name(error: _Error) -> re.Match[str] | None:
@@ -192,9 +227,14 @@ def _own_error(error: _Error) -> Blame | None:
     is_written = error.type == "AssertionError" or (error.is_a_check and _is_raised_by_script(error))
     if is_written and uses_tensorflow:
         return Blame(Whose.UNKNOWN, Reason.OWN_CHECK)
-    if clues.worked_before:
+    return _in_own_code(error)
+
+
+def _in_own_code(error: _Error) -> Blame:
+    if error.clues.worked_before:
         return Blame(Whose.UNKNOWN, Reason.NEW_OWN_ERROR, subject=error.type)
-    return Blame(Whose.SCRIPT, Reason.OWN_ERROR, subject=error.type)
+    is_open = error.clues.may_need_keras_2 and error.type not in _BEYOND_KERAS
+    return Blame(Whose.UNKNOWN if is_open else Whose.SCRIPT, Reason.OWN_ERROR, subject=error.type)
 
 
 def _is_raised_by_script(error: _Error) -> bool:
@@ -216,8 +256,9 @@ def _advice(error: _Error) -> Blame | None:
     may_be_a_check = error.is_a_check or error.is_from_kernel or not error.raised.origin
     if not may_be_a_check or _MISFIT.search(error.message):
         return None
-    if stack.innermost == Project.TENSORFLOW and clues.keras in stack.packages and not error.is_from_kernel:
-        return None  # it is Keras's call that is refused
+    is_keras_call = stack.innermost == Project.TENSORFLOW and clues.keras in stack.packages
+    if (is_keras_call or not error.is_about_scripts_call) and not error.is_from_kernel:
+        return None  # it is a library's call that is refused
     if not _ADVICE.search(error.message) and not (clues.worked_before and _states_a_rule(error)):
         return None
     return Blame(Whose.SCRIPT if clues.failed_before else Whose.DELIBERATE, Reason.ADVICE, stack.innermost)
@@ -285,6 +326,7 @@ def _old_error(error: _Error) -> Blame | None:
 
 
 _RULES: tuple[Callable[[_Error], Blame | None], ...] = (
+    _missing_library,
     _missing_file,
     _damaged_file,
     _missing_package,

@@ -10,7 +10,6 @@ from tfrepro.model import (
     ChangedResult,
     ChangedSetting,
     Culprit,
-    Failure,
     Kind,
     Project,
     Reason,
@@ -19,15 +18,18 @@ from tfrepro.model import (
 
 # Findings whose log line is telling enough to be the very bug of a repro that shows the same line.
 _TELLING = (Kind.GRAPPLER_FAILURE, Kind.NATIVE_ABORT)
-_OPTIMIZERS = ("SGD", "RMSprop", "Adam", "AdamW", "Adadelta", "Adagrad", "Adamax", "Nadam", "Ftrl", "Lion")
+# What stands before an optimizer's name: its module, an import from that, or the argument of `compile`.
+_BEFORE_OPTIMIZER = (
+    r"""optimizers(?:\.\w+)*(?:\.| import (?:\([^)]*|.*)\b)|(?:compile\(|optimizer\s*=)\s*["']?"""
+)
 _SOURCE = re.compile(r"""^# source = ["'](https?://[^"'\s]+)["']""", re.MULTILINE)
 
 
 def reported(clues: Clues) -> Blame | None:
     """It is the symptom of the repro that ran, or it has the log line of one in the suite."""
-    if not isinstance(clues.trouble, Failure):
+    if clues.failure is None:
         return None
-    if clues.trouble.signature.reported:
+    if clues.failure.signature.reported:
         header = HEADER.search(clues.code.script)
         source = _SOURCE.search(header[0]) if header else None
         return Blame(Whose.KNOWN, Reason.REPORTED, source=source[1]) if source else None
@@ -55,9 +57,9 @@ def fixed(clues: Clues) -> Blame | None:
 
 def known_change(clues: Clues) -> Blame | None:
     """Known changes account for a result. It is deliberate only if they all are."""
-    if not (isinstance(clues.trouble, ChangedResult) and clues.trouble.known):
+    changes = clues.trouble.known_changes
+    if not changes:
         return None
-    changes = clues.trouble.known
     unmeant = [change for change in changes if not change.deliberate]
     unreported = [change for change in unmeant if not change.source]
     whose, foremost = Whose.DELIBERATE, changes[0]
@@ -71,8 +73,8 @@ def known_change(clues: Clues) -> Blame | None:
 
 def changed_default(clues: Clues) -> Blame | None:
     """A setting differs between the releases. It is the cause only if it belongs to what differs."""
-    change = clues.trouble
-    if not (isinstance(change, ChangedResult) and change.settings and clues.older):
+    change = clues.change
+    if not (change and change.settings and clues.older):
         return None
     for setting in change.settings:
         if _bears_on(setting, change, clues):
@@ -82,8 +84,8 @@ def changed_default(clues: Clues) -> Blame | None:
 
 def remedies(clues: Clues) -> tuple[str, ...]:
     """Return how to get the old values of a result back."""
-    change = clues.trouble
-    if not isinstance(change, ChangedResult):
+    change = clues.change
+    if change is None:
         return ()
     if change.known:
         return tuple(known.remedy for known in change.known if known.remedy)
@@ -93,7 +95,7 @@ def remedies(clues: Clues) -> tuple[str, ...]:
 def _bears_on(setting: ChangedSetting, change: ChangedResult, clues: Clues) -> bool:
     """Whether a setting is of the layer that differs first, or of the optimizer whose update differs."""
     suspects = clues.explanation.suspects[:1] if clues.explanation else ()
-    if setting.kind in _OPTIMIZERS:
+    if _is_optimizer(setting.kind, clues):
         return any(suspect.kind in (Culprit.UPDATE, Culprit.TRAINING) for suspect in suspects)
     for suspect in suspects:
         if suspect.place and f"/{suspect.place}".endswith(f"/{setting.where}"):
@@ -101,3 +103,9 @@ def _bears_on(setting: ChangedSetting, change: ChangedResult, clues: Clues) -> b
     # Unless it is given a name, a layer is named after its class.
     layers = [*change.layers[:1], *(suspect.layer for suspect in suspects)]
     return any(setting.kind.lower() in layer.lower().replace("_", "") for layer in layers)
+
+
+def _is_optimizer(kind: str, clues: Clues) -> bool:
+    """Whether the user's code names a class as an optimizer."""
+    named = re.compile(rf"(?:{_BEFORE_OPTIMIZER}){kind}\b", re.IGNORECASE)
+    return any(map(named.search, clues.texts))

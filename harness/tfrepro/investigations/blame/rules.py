@@ -12,7 +12,6 @@ from tfrepro.model import (
     Arises,
     Aspect,
     Blame,
-    ChangedResult,
     Culprit,
     Kind,
     Outcome,
@@ -76,6 +75,10 @@ def _wrong_value(clues: Clues) -> Blame | None:
         return Blame(Whose.UPSTREAM, Reason.WORKS_EAGERLY, Project.TENSORFLOW, op.name, place)
     if value.arises is Arises.SIDES:
         return Blame(Whose.UPSTREAM, Reason.OP_DIFFERS, Project.TENSORFLOW, op.name, place)
+    if value.refusal:  # XLA only hides the op's own check
+        is_scripts = value.refusal == "InvalidArgumentError" and not clues.worked_before
+        whose = Whose.SCRIPT if is_scripts else Whose.UNKNOWN
+        return Blame(whose, Reason.REFUSED, Project.TENSORFLOW, op.name, place)
     if not value.is_mathematical or clues.worked_before:
         return None
     if value.arises is Arises.DATA:
@@ -162,8 +165,7 @@ def _failed_pass(clues: Clues) -> Blame | None:
 
 def _regression(clues: Clues) -> Blame | None:
     """Other words, files or saved state are no sign of a bug, since releases change those on purpose."""
-    trouble = clues.trouble
-    is_wording = isinstance(trouble, ChangedResult) and trouble.aspect in (Aspect.TEXT, Aspect.COUNT)
+    is_wording = clues.change is not None and clues.change.aspect in (Aspect.TEXT, Aspect.COUNT)
     if is_wording or clues.what == Kind.RESTORE_FAILURE:
         return None
     return sides.by_regression(clues)

@@ -41,10 +41,12 @@ def by_regression(clues: Clues, suspect: str = "") -> Blame | None:
     """Blame the project that changed, if the script worked before. `suspect` decides if both did."""
     if not clues.worked_before:
         return None
-    if LEGACY_KERAS in clues.cleared_by:
+    if _keras_2_tells(clues):
         unconfirmed = not clues.cleared_by[LEGACY_KERAS]
         return Blame(Whose.UPSTREAM, Reason.KERAS_2_WORKS, Project.KERAS, unconfirmed=unconfirmed)
     changed = changed_projects(clues)
+    if changed and _numpy_may_have_changed_it(clues):
+        return Blame(Whose.UNKNOWN, Reason.NUMPY_CHANGED)
     if len(changed) == 1:
         return Blame(Whose.UPSTREAM, Reason.REGRESSION, changed[0])
     if suspect in changed:
@@ -57,7 +59,7 @@ def by_regression(clues: Clues, suspect: str = "") -> Blame | None:
 def changed_projects(clues: Clues) -> list[Project]:
     """Return those of TensorFlow and Keras that may have brought the trouble, by all that is known."""
     older, witness = clues.older, clues.witness
-    if LEGACY_KERAS in clues.cleared_by:
+    if _keras_2_tells(clues):
         return [Project.KERAS]
     if older is None:
         return []
@@ -71,7 +73,7 @@ def changed_projects(clues: Clues) -> list[Project]:
     if tensorflow and keras and left_keras_2(clues):
         if LEGACY_KERAS in clues.not_cleared_by:
             keras = False
-        elif clues.explanation and any(each.kind in _KERAS_WORK for each in clues.explanation.suspects[:1]):
+        elif _is_keras_work(clues):
             tensorflow = False
 
     changed = []
@@ -92,6 +94,27 @@ def changed_packages(clues: Clues) -> list[str]:
 
 def left_keras_2(clues: Clues) -> bool:
     return clues.older is not None and runs_keras_2(clues.older) and not runs_keras_2(clues.witness)
+
+
+def _keras_2_tells(clues: Clues) -> bool:
+    """Whether `legacy_keras` clears it, and no release with the same Keras 3 is free of it too."""
+    has_same_keras = clues.older is not None and clues.older.keras == clues.witness.keras
+    return LEGACY_KERAS in clues.cleared_by and not has_same_keras
+
+
+def _is_keras_work(clues: Clues) -> bool:
+    suspects = clues.explanation.suspects[:1] if clues.explanation else ()
+    return any(suspect.kind in _KERAS_WORK for suspect in suspects)
+
+
+def _numpy_may_have_changed_it(clues: Clues) -> bool:
+    """A major release of NumPy computes other values and types from the same code."""
+    if clues.change is None or clues.older is None:
+        return False
+    if _is_keras_work(clues) and changed_projects(clues) == [clues.keras]:
+        return False
+    old, new = (record.case.environment.packages.get("numpy") for record in (clues.older, clues.witness))
+    return bool(old and new and old.partition(".")[0] != new.partition(".")[0])
 
 
 def _uses_keras(clues: Clues) -> bool:

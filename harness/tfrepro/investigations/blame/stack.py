@@ -11,7 +11,8 @@ from tfrepro.model import Frame, Project
 PROJECTS = tuple(Project)
 _INSTALLED = re.compile(r".*-packages/(\w+)")
 _CHECKED_OUT = re.compile(r"/(tensorflow)/python/|/(keras|tf_keras)/src/")
-_PYTHONS_OWN = re.compile(r"^<(?:frozen|string)|/lib/python[\d.]+/|/Lib/")
+_PYTHONS_OWN = re.compile(r"^<(?!ipython-input|cell)|/lib/python[\d.]+/|/Lib/")
+_CYTHON = re.compile(r"(?!/|\w:).*\.(?:pyx|pxd|pxi)$")  # named from where its package was built
 
 
 @dataclass(frozen=True)
@@ -72,4 +73,7 @@ def _package_of(frame: Frame, clues: Clues) -> str | None:
         return "" if installed[1] == "tfrepro" else project_of(installed[1], clues)
     if checked_out := _CHECKED_OUT.search(file):
         return project_of(checked_out[1] or checked_out[2], clues)
+    if _CYTHON.match(file):
+        folder, slash, _ = file.removeprefix("src/").partition("/")
+        return project_of(folder if slash else frame.function.partition(".")[0], clues)
     return "" if _PYTHONS_OWN.search(file) or "/tfrepro/worker/" in file else None
