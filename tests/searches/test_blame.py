@@ -6,6 +6,8 @@ import pytest
 from msgspec import structs
 
 from support.blame import CURRENT, EARLIER, KERAS_2, attempt, judged, raising, switches
+from tfrepro.diagnosis import signatures
+from tfrepro.investigations.verify import as_shown
 from tfrepro.model import (
     Arises,
     Aspect,
@@ -391,3 +393,9 @@ def test_a_changed_default_of_any_optimizer_is_the_cause_of_another_update(kind,
     change = structs.replace(CHANGED, settings=(ChangedSetting(kind, "epsilon", "1", "2", "w.py:9"),))
     explained = Explanation(Topic.RESULT, (Suspect(Culprit.UPDATE),))
     assert judged(attempt(), explained, trouble=change, old=attempt(KERAS_2), source=source).whose is whose
+
+
+def test_a_failure_is_shown_with_its_numbers_and_any_other_trouble_as_it_is():
+    failed = error("12345 rows are too many")
+    assert "12345 rows" in as_shown(Failure(signatures(failed)[0], 3, 3), failed)
+    assert as_shown(SLOWER, failed) == str(SLOWER)

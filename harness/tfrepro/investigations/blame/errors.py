@@ -18,7 +18,8 @@ _NO_FILE = re.compile(
     r"No such file or directory|File not found|No file or directory found|does not exist at"
 )
 _NO_LIBRARY = re.compile(r"cannot open shared object file|DLL load failed|Library not loaded")
-_DAMAGED = re.compile(r"truncated file: eof|file signature not found|bad superblock|bad object header")
+# What HDF5 says of a file that it cannot make sense of.
+_DAMAGED = re.compile(r"open file \((?:bad |truncated file|file signature not found|incorrect metadata)")
 _NO_MODULE = re.compile(r"No module named '(?P<name>(?P<owner>\w+)[\w.]*)'")
 _NO_ATTRIBUTE = (
     _NO_MODULE,
