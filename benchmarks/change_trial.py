@@ -53,6 +53,7 @@ def main():
         "tensorflow": tf.__version__,
         "as_written": {name: outcome(run) for name, run in runs.items()},
         "remedy": {name: outcome(run, remedy=True) for name, run in remedied.items()},
+        "others_undone": {},
         "undone": {},
         "used": {},
     }
@@ -60,8 +61,11 @@ def main():
         seen["plain"] = plain_fit()
         undos = {name: change["undo"] for name, change in changes.items() if change["undo"]}
         used = set()
-        for name, source in undos.items():
+        # No undo may mend another change. This order tries each repro with the undos listed after it.
+        for name, source in reversed(undos.items()):
+            seen["others_undone"][name] = outcome(runs[name])
             undo(name, source, used)
+        used.clear()
         seen["plain_undone"] = plain_fit()
         seen["plain_used"] = sorted(used)
         for name in undos:

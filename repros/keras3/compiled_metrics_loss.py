@@ -2,13 +2,14 @@
 # dependencies = ["tensorflow"]
 #
 # [tool.tfrepro]
-# title = "A train_step that calls compiled_metrics.update_state reports the mean prediction as its loss"
+# title = "With compiled_loss or compiled_metrics, a train_step misreports its loss and its own metrics"
 #
 # [tool.tfrepro.change]
 # remedy = """\
-#   Use loss = self.compute_loss(x, y, y_pred), and call update_state(loss, \
-#   sample_weight=tf.shape(y)[0]) on the one of self.metrics that is named "loss". In place of \
-#   compiled_metrics, return self.compute_metrics(x, y, y_pred, None)."""
+#   Use loss = self.compute_loss(x, y, y_pred). That includes self.losses, so do not add them again, and \
+#   remove any regularizer that the step left out. Call update_state(loss, sample_weight=tf.shape(y)[0]) \
+#   on the one of self.metrics that is named "loss". In place of compiled_metrics, return \
+#   self.compute_metrics(x, y, y_pred, None)."""
 #
 # [tool.tfrepro.symptom]
 # summary = "The same code gives other values than in Keras 2"
@@ -21,7 +22,11 @@
 # control = true
 # params = { remedy = true }
 # ///
-"""Any train_step or test_step written with compiled_loss and compiled_metrics, as Keras 2 taught."""
+"""Any train_step or test_step written with compiled_loss and compiled_metrics, as Keras 2 taught.
+
+compiled_loss no longer tracks the loss. compiled_metrics updates every metric, so the loss is reported as the
+mean prediction. The weights are the same.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +35,7 @@ from typing import Any, Callable
 import numpy as np
 import tensorflow as tf
 
-KERAS_2 = [9.0]
+KERAS_2 = [9.5]
 
 
 class AsWritten(tf.keras.Model):  # type: ignore[misc]
@@ -55,9 +60,10 @@ class Remedied(tf.keras.Model):  # type: ignore[misc]
 
 def measure(remedy: bool) -> Any:
     inputs = tf.keras.Input((1,))
-    model = (Remedied if remedy else AsWritten)(
-        inputs, tf.keras.layers.Dense(1, use_bias=False, kernel_initializer="ones")(inputs)
+    dense = tf.keras.layers.Dense(
+        1, use_bias=False, kernel_initializer="ones", kernel_regularizer=tf.keras.regularizers.L2(0.5)
     )
+    model = (Remedied if remedy else AsWritten)(inputs, dense(inputs))
     model.compile("sgd", "mse")
     return model.fit(np.ones((2, 1)), np.full((2, 1), 4.0), verbose=0).history["loss"]
 
@@ -69,23 +75,29 @@ def run(step: Callable[..., None], remedy: bool = False) -> None:
 
 
 def undo(used: Callable[[], None]) -> None:
-    """Have compiled_loss track the loss, and compiled_metrics update only the compiled metrics."""
+    """Track what compiled_loss returns, and have compiled_metrics update only the compiled metrics."""
     import functools
+    import weakref
 
     import keras
     import tensorflow as tf
 
-    @functools.wraps(keras.Model.compiled_loss)
-    def compiled_loss(
-        self: Any, y: Any, y_pred: Any, sample_weight: Any = None, regularization_losses: Any = None
-    ) -> Any:
-        used()
-        losses = [tf.reduce_sum(tf.cast(loss, keras.config.floatx())) for loss in regularization_losses or ()]
-        if self._compile_loss is not None:
-            losses.append(self._compile_loss(y, y_pred, sample_weight))
-        total = sum(losses)
-        self._loss_tracker.update_state(total, sample_weight=tf.shape(tf.nest.flatten(y_pred)[0])[0])
-        return total
+    compiled_loss = keras.Model.compiled_loss
+    result = keras.metrics.Mean.result
+    trackers: Any = weakref.WeakSet()  # those that compiled_loss has updated
+
+    @functools.wraps(compiled_loss)
+    def tracked_loss(self: Any, y: Any, y_pred: Any, *args: Any, **kwargs: Any) -> Any:
+        loss = compiled_loss(self, y, y_pred, *args, **kwargs)
+        self._loss_tracker.update_state(loss, sample_weight=tf.shape(tf.nest.flatten(y_pred)[0])[0])
+        trackers.add(self._loss_tracker)
+        return loss
+
+    @functools.wraps(result)
+    def noted_result(self: Any) -> Any:
+        if self in trackers:
+            used()
+        return result(self)
 
     @functools.wraps(keras.Model._compiled_metrics_update_state)
     def update_state(self: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> None:
@@ -93,7 +105,8 @@ def undo(used: Callable[[], None]) -> None:
         if self._compile_metrics is not None:
             self._compile_metrics.update_state(y, y_pred, sample_weight)
 
-    keras.Model.compiled_loss = compiled_loss
+    keras.Model.compiled_loss = tracked_loss
+    keras.metrics.Mean.result = noted_result
     keras.Model._compiled_metrics_update_state = update_state
 
 

@@ -22,10 +22,7 @@
 # control = true
 # params = { remedy = true }
 # ///
-"""Any model that merges a masked input with another, as when it adds positions to padded tokens.
-
-Multiply, Maximum and Minimum also leave masked values out of their result.
-"""
+"""Any model that merges a masked input with another, as when it adds positions to padded tokens."""
 
 from __future__ import annotations
 
@@ -53,7 +50,7 @@ def run(step: Callable[..., None], remedy: bool = False) -> None:
 
 
 def undo(used: Callable[[], None]) -> None:  # noqa: C901 - its helpers must be inside it
-    """Keep only the steps that every mask keeps, and merge the values as if they had no masks."""
+    """Keep only the steps that every mask keeps."""
     import functools
 
     import keras
@@ -86,13 +83,14 @@ def undo(used: Callable[[], None]) -> None:  # noqa: C901 - its helpers must be 
 
         return masked
 
-    def ignoring_masks(merge: Any) -> Any:
+    def without_own_mask(merge: Any) -> Any:
+        """Keras does not call compute_mask for a result that has a mask already."""
+
         @functools.wraps(merge)
         def merged(self: Any, inputs: Any) -> Any:
-            if any(mask_of(x) is not None for x in inputs):
-                used()
-                inputs = [tf.identity(x) for x in inputs]
-            return merge(self, inputs)
+            result = merge(self, inputs)
+            is_same = all(mask_of(x) is mask_of(inputs[0]) for x in inputs)
+            return result if is_same else tf.identity(result)
 
         return merged
 
@@ -100,7 +98,7 @@ def undo(used: Callable[[], None]) -> None:  # noqa: C901 - its helpers must be 
         kind.compute_mask = masking_any(kind.compute_mask)
     if hasattr(Merge, "_apply_merge_op_and_or_mask"):
         for kind in (keras.layers.Multiply, keras.layers.Maximum, keras.layers.Minimum):
-            kind._merge_function = ignoring_masks(kind._merge_function)
+            kind._merge_function = without_own_mask(kind._merge_function)
 
 
 if __name__ == "__main__":

@@ -47,7 +47,10 @@ def run(step: Callable[..., None], remedy: bool = False) -> None:
 
 
 def undo(used: Callable[[], None]) -> None:
-    """Fold the time steps into the batch, and call the inner layer once."""
+    """Fold the time steps into the batch, and call the inner layer once.
+
+    That would also change an inner activity_regularizer's penalty, so a layer with one is left as it is.
+    """
     import functools
 
     import keras
@@ -60,11 +63,12 @@ def undo(used: Callable[[], None]) -> None:
 
     @functools.wraps(call)
     def call_once(self: Any, inputs: Any, training: Any = None, mask: Any = None) -> Any:
-        inner = self.layer._flatten_layers()
+        inner = list(self.layer._flatten_layers())
         normalizes = any(
             isinstance(each, keras.layers.BatchNormalization) and each.trainable for each in inner
         )
-        if not (training and normalizes):
+        has_penalty = any(each.activity_regularizer for each in inner)
+        if not (training and normalizes) or has_penalty:
             return call(self, inputs, training=training, mask=mask)
         used()
         masks = {"mask": fold(mask)} if mask is not None and self.layer._call_has_mask_arg else {}

@@ -52,6 +52,7 @@ def test_each_change_shows_and_its_remedy_and_its_undo_restore_the_values(tried_
         name: "same" for name, change in catalog.known_changes().items() if change.remedy
     }
     undoable = EVERY - {"mirrored_loss"}
+    assert seen["others_undone"] == {name: seen["as_written"][name] for name in undoable}
     assert seen["undone"] == dict.fromkeys(undoable, "same")
     assert seen["used"] == {name: [] if name in absent else [name] for name in undoable}
     assert seen["plain_used"] == []
