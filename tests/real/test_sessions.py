@@ -81,10 +81,33 @@ def test_a_graph_that_grows_is_a_leak_at_the_line_that_adds_to_it(investigate):
     inspector = inspector_of(investigate(V1.replace("    ", " " * 8) + source))
     assert inspector.witness.result.finding(Kind.MEMORY_GROWTH)
     lines = inspector.witness.evidence.graph_growth
-    assert [(growth.by, growth.times) for growth in lines] == [("tf.assign", 25), ("tf.train.Saver", 4)]
+    # When the savers begin and when they stop, what is added is new, and so starts no round.
+    assert [(growth.by, growth.times) for growth in lines] == [("tf.assign", 23), ("tf.train.Saver", 4)]
     [suspect] = [each for each in memory.leak(inspector).suspects if each.kind is Culprit.GRAPH_GROWTH]
-    assert (suspect.name, suspect.count) == ("tf.assign", 25)  # savers were made only early on
+    assert (suspect.name, suspect.count) == ("tf.assign", 23)  # savers were made only early on
     assert suspect.place.code.startswith("session.run(tf.assign")
+
+
+def test_a_pass_through_the_variables_adds_to_the_graph_once(tmp_path, tensorflow_python):
+    source = """
+        x = tf.placeholder(tf.float32, ())
+        weights = [tf.Variable(0.0) for _ in range(22)]
+        y = x * tf.add_n(weights)
+        session = tf.Session()
+        for checkpoint in range(2):
+            for weight in weights:
+                session.run(weight.assign(1.0))
+                session.run(tf.abs(weight))
+        for weight in weights:
+            session.run(tf.assign(weight, x), {x: 2.0})
+        for weight in weights[:5]:
+            session.run(y + weight, {x: 1.0})
+    """
+    done = attempt(tmp_path, V1, source, python=tensorflow_python)
+    assert (done.result.outcome, done.result.findings) == ("ok", ())
+    most, *others = done.evidence.graph_growth
+    assert most.times == 5  # the model is fed between these
+    assert {growth.times for growth in others} == {2}
 
 
 QUEUES = """

@@ -109,3 +109,19 @@ def test_the_elements_of_a_tensor_do_not_push_the_reason_out():
     [death] = deaths_in(HEAD + f"ValueError: Cannot convert ({tensor}) of this type.\n")
     assert str(root_cause(death.raised)) == "ValueError: Cannot convert (<tf.Tensor...>) of this type."
     assert root_cause(death.raised).opening == "Cannot convert (<tf.Tensor...>) of this type."
+
+
+@pytest.mark.parametrize("worker", ["threading.Thread", "mp.Process"])
+@pytest.mark.parametrize(("before", "after"), [(280, 0), (198, 200), (400, 100)])
+def test_a_long_message_is_never_cut_inside_a_secret(tmp_path, worker, before, after):
+    secret = "Zq7Kw3Jx9Vb5Hn2Tc8Rd"
+    source = f"""
+    def log_in(): raise ValueError("a " * {before // 2} + {secret[::-1]!r}[::-1] + " b" * {after // 2})
+    run({worker}(target=log_in))
+    """
+    done = attempt(tmp_path, SCRIPT, source)
+    stored = repr((done.evidence.deaths, done.result))
+    assert secret in stored
+    scrubbed = stored.replace(secret, "")
+    assert secret[:4] not in scrubbed
+    assert secret[-4:] not in scrubbed

@@ -4,6 +4,7 @@ import re
 import signal
 from dataclasses import dataclass, replace
 
+from tfrepro.diagnosis.clipping import end_of, start_of
 from tfrepro.model import Evidence, Kind, Raised
 
 LONGEST = 330  # characters of a cause, in words
@@ -55,7 +56,7 @@ class Cause:
         if len(text) <= LONGEST:
             return text
         end = LONGEST // 3  # a long message often ends in its reason
-        return f"{text[: LONGEST - end - 5]} ... {text[-end:]}"
+        return f"{start_of(text, LONGEST - end - 5)} ... {end_of(text, end)}".rstrip()
 
 
 def root_cause(raised: Raised) -> Cause:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from tfrepro.diagnosis.cause import root_cause, signal_name, whole_cause
+from tfrepro.diagnosis.clipping import start_of
 from tfrepro.diagnosis.places import file_and_line, is_library
 from tfrepro.model import Death, Evidence, Finding, Kind, Raised
 
@@ -46,7 +47,7 @@ def child_failure(deaths: Sequence[Death]) -> Finding | None:
     cause = first.exception or signal_name(first.signal or 0)
     if first.raised:
         root = root_cause(first.raised)
-        cause = f"{root.type}: {root.opening}"[:300]
+        cause = start_of(f"{root.type}: {root.opening}", 300)
     return Finding(
         Kind.CHILD_FAILURE,
         died(first),

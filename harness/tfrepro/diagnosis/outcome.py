@@ -8,6 +8,7 @@ from packaging.utils import canonicalize_name
 
 from tfrepro.catalog import source_of
 from tfrepro.diagnosis.cause import fatal_line, root_cause, signal_name, whole_cause
+from tfrepro.diagnosis.clipping import start_of
 from tfrepro.diagnosis.deaths import died, fatal_death
 from tfrepro.diagnosis.logs import scan_text
 from tfrepro.diagnosis.sessions import awaited_queues, queue_wait
@@ -226,7 +227,7 @@ def headline(message: str) -> str:
     if lines and lines[0].startswith(("Graph execution error", "Traceback (most", "in user code")):
         reasons = [line for line in lines if not line.startswith(("[[", "File ", "Hint:", "[Op:"))]
         lines = [line for line in reasons if "Error: " in line][-1:] or reasons[-1:]
-    return lines[0][:300] if lines else ""
+    return start_of(lines[0], 300) if lines else ""
 
 
 def _phase(evidence: Evidence) -> Phase:

@@ -7,6 +7,7 @@ from tfrepro.model import Death, Raised
 from tfrepro.supervisor.tracebacks import Reader, Traceback
 
 MOST_DEATHS = 20
+HANDLED_LENGTH = 300  # characters that the worker sends of an exception that the script has handled
 
 
 class Deaths:
@@ -54,7 +55,7 @@ class Deaths:
 
     def _is_a_childs(self, traceback: Traceback) -> bool:
         exception = _of_exception("process", "", traceback.raised()).exception
-        return traceback.ended_a_program and exception not in self._handled
+        return traceback.ended_a_program and exception[:HANDLED_LENGTH] not in self._handled
 
     def _add(self, number: int, death: Death | Traceback) -> None:
         if len(self._deaths) < MOST_DEATHS:
@@ -64,4 +65,4 @@ class Deaths:
 def _of_exception(what: str, name: str, raised: Raised) -> Death:
     first_line = raised.message.partition("\n")[0]
     exception = f"{raised.type}: {first_line}".removesuffix(": ")
-    return Death(what, name, exception=exception[:300], raised=raised)
+    return Death(what, name, exception=exception, raised=raised)  # whole, so that a secret in it is found

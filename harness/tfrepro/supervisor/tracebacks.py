@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
+from tfrepro.diagnosis.clipping import end_of, start_of
 from tfrepro.model import Frame, Raised
 
 HEADER = "Traceback (most recent call last):"
@@ -49,7 +50,7 @@ class _Link:
     def add_line(self, line: str) -> None:
         self.message += f"\n{line}"
         if len(self.message) > 2 * MESSAGE_END + 5:
-            self.message = f"{self.message[:MESSAGE_END]}\n...\n{self.message[-MESSAGE_END:]}"
+            self.message = f"{start_of(self.message, MESSAGE_END)}\n...\n{end_of(self.message, MESSAGE_END)}"
 
     def __str__(self) -> str:
         return f"{self.type}: {self.message.strip()}"
@@ -147,7 +148,7 @@ class Reader:
         elif line == HEADER:
             link.is_mixed = True
         elif line.startswith(" ") and not _MARKS.match(line):
-            link.statement = link.statement or line.strip()[:200]
+            link.statement = link.statement or start_of(line.strip(), 200)
         elif link.frames and not _OTHER_OUTPUT.match(line) and (exception := _EXCEPTION.match(line)):
             link.type, link.message = exception[1], (exception[2] or "")[: 2 * MESSAGE_END]
             self._previous, self._adjoins = "", True

@@ -34,13 +34,15 @@ class Fetches:
     """What one call of `Session.run` does, as far as its graph tells."""
 
     def __init__(self, fetched: Iterable[Any], fed: Collection[str], gradients: Gradients) -> None:
-        self.trains = self.has_weights = False
+        self.trains = self.has_weights = self.assigns = False
         self.waits: list[tuple[str, str]] = []  # each queue that it may wait on, and the op that would
         for op in needed_ops(fetched, fed):
             if _UPDATE.match(op.type) or op.name in gradients.results:
                 self.trains = True
             if op.type in _VARIABLES:
                 self.has_weights = True
+            if op.type.startswith("Assign"):
+                self.assigns = True
             queue = awaited_queue(op)
             if queue is not None:
                 self.waits.append((queue.name, op.type))
@@ -73,6 +75,12 @@ def needed_ops(fetched: Iterable[Any], fed: Collection[str] = ()) -> Iterator[An
         yield op
         pending += [tensor.op for tensor in op.inputs if tensor.name not in fed]
         pending += op.control_inputs
+
+
+def likeness(ops: Collection[Any]) -> int:
+    """Return a number that is equal for two sets of ops of the same types, on the same variables."""
+    variables = frozenset(op.name for op in needed_ops(ops) if op.type in _VARIABLES)
+    return hash((frozenset(op.type for op in ops), variables))
 
 
 def awaited_queue(op: Any) -> Any:

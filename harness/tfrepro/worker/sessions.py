@@ -34,6 +34,18 @@ class _Graph:
         self.gradients = graphs.Gradients()
         self.version: int | None = None  # at its last run; each new op raises it
         self.calls: dict[object, tuple[graphs.Fetches, int | None]] = {}  # each with the index of its loss
+        self.rounds: dict[object, set[int]] = {}  # the likeness of what each line has added in its round
+
+    def begins_round(self, line: object, likeness: int) -> bool:
+        """Note what a line has added. A round ends when it adds the like again, or when the model runs.
+
+        So a line that goes through the variables once, as to load each, makes a single round.
+        """
+        added = self.rounds.setdefault(line, set())
+        if likeness in added:
+            added.clear()
+        added.add(likeness)
+        return len(added) == 1
 
 
 class _Call:
@@ -64,6 +76,11 @@ class _Call:
         self.graph = graph
         self.fetches, loss_index = described
         self._loss_path = ("loss",) if loss_index is None else paths[loss_index]
+
+    def runs_the_model(self) -> bool:
+        """Whether it trains, or feeds the model. To feed a variable its value is neither."""
+        fetches = self.fetches
+        return fetches.trains or (fetches.has_weights and bool(self.feeds) and not fetches.assigns)
 
     def loss(self, result: Any) -> float | None:
         if self._loss_path == ("loss",) and not isinstance(result, dict):
@@ -135,6 +152,8 @@ class Sessions:
         if call is None:
             return original(*args, **kwargs)
 
+        if call.runs_the_model():
+            self._known(call.graph).rounds.clear()
         frame = frames.user_frame()
         waits = call.fetches.waits
         began = turns.now()
@@ -162,7 +181,7 @@ class Sessions:
             self._stepper.leave_out(place)
 
     def _note_growth(self, graph: Any) -> None:
-        """Report the user's lines that have added ops since the graph last ran."""
+        """Report the user's lines that have added ops since the graph last ran, once in each round."""
         known = self._known(graph)
         before, known.version = known.version, graph.version
         if before is None or known.version == before:
@@ -173,8 +192,10 @@ class Sessions:
             line, maker = graphs.origin(op)
             if line:
                 lines[line["file"], line["line"]].append((line, maker))
-        for (line_of_last, last_maker), *_ in lines.values():
-            self._channel.send("graph_grew", at_line=line_of_last, by=last_maker)
+        likeness = graphs.likeness(added)
+        for place, [(line_of_last, last_maker), *_] in lines.items():
+            if known.begins_round(place, likeness):
+                self._channel.send("graph_grew", at_line=line_of_last, by=last_maker)
 
 
 def _is_step(call: _Call, frame: FrameType) -> bool:
