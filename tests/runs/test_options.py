@@ -218,6 +218,7 @@ def test_an_option_reaches_the_pasted_command_if_that_has_it(command, defaults, 
 
 # For a real command, these must name something that is there.
 REAL = {
+    "accept": ["hard_sigmoid"],
     "variant": "bad",
     "size": "smoke",
     "param": "size=4",

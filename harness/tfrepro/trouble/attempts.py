@@ -18,9 +18,10 @@ class CaseAttempts:
     def of(self, experiment: Experiment) -> Records:
         if isinstance(experiment, Repeat):
             return self.repeats
-        for records in self.experiments.values():  # any of them tells the environment
-            return self.experiments.get(as_made_in(records[0].case.environment, experiment), ())
-        return ()
+        made = [records[0] for records in self.experiments.values() if records]
+        if not made:
+            return ()
+        return self.experiments.get(as_made_in(made[0].case.environment, experiment), ())
 
     def extended(self, experiment: Experiment, records: Records) -> "CaseAttempts":
         """Return these attempts with an experiment's first `records`, unless they have as many already."""
