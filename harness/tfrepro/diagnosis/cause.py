@@ -4,8 +4,8 @@ import re
 import signal
 from dataclasses import dataclass, replace
 
-from tfrepro.diagnosis.clipping import end_of, start_of
 from tfrepro.model import Evidence, Kind, Raised
+from tfrepro.worker.clipping import end_of, start_of
 
 LONGEST = 330  # characters of a cause, in words
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 
 from tfrepro.diagnosis.cause import root_cause, signal_name, whole_cause
-from tfrepro.diagnosis.clipping import start_of
 from tfrepro.diagnosis.places import file_and_line, is_library
 from tfrepro.model import Death, Evidence, Finding, Kind, Raised
+from tfrepro.worker.clipping import start_of
 
 # What a launcher raises when a worker has died. It says nothing of why.
 _PASSING_ON = ("CalledProcessError", "BrokenProcessPool", "ChildProcessError")

@@ -8,7 +8,6 @@ from packaging.utils import canonicalize_name
 
 from tfrepro.catalog import source_of
 from tfrepro.diagnosis.cause import fatal_line, root_cause, signal_name, whole_cause
-from tfrepro.diagnosis.clipping import start_of
 from tfrepro.diagnosis.deaths import died, fatal_death
 from tfrepro.diagnosis.logs import scan_text
 from tfrepro.diagnosis.sessions import awaited_queues, queue_wait
@@ -27,6 +26,7 @@ from tfrepro.model import (
     Stop,
     shortened,
 )
+from tfrepro.worker.clipping import start_of
 
 ADVANCING_S = 5.0
 OOM_KINDS = (Kind.OOM_DEVICE, Kind.OOM_HOST)

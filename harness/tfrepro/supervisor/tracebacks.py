@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
-from tfrepro.diagnosis.clipping import end_of, start_of
 from tfrepro.model import Frame, Raised
+from tfrepro.worker.clipping import end_of, start_of
 
 HEADER = "Traceback (most recent call last):"
 LONGEST_LINE = 1 << 16

@@ -13,6 +13,7 @@ from typing import Any
 
 from . import forensics, hooks
 from .channel import Channel, await_reader
+from .clipping import start_of
 from .imports import ImportWatcher
 from .runtime import Runtime
 
@@ -76,7 +77,7 @@ class Children:
         if not issubclass(death.exc_type, SystemExit):
             raised = forensics.describe(death.exc_value or death.exc_type(), script="")
             if self._channel.is_forked:  # which shares the pipe, so that its events must be short
-                raised = {"type": raised["type"], "message": str(raised["message"])[:300]}
+                raised = {"type": raised["type"], "message": start_of(str(raised["message"]), 300)}
             name = getattr(death.thread, "name", "")
             self._channel.send_from_any("thread_died", name=name[:80], **raised)
         original(*args, **kwargs)

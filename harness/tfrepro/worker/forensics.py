@@ -9,6 +9,7 @@ from types import TracebackType
 
 from . import raisers
 from .channel import await_reader
+from .clipping import end_of, start_of
 
 PR_SET_PTRACER = 0x59616D61
 MESSAGE_LIMIT = 6000
@@ -81,7 +82,7 @@ def _origin(error: BaseException) -> dict[str, object]:
                 {"function": function, "file": file.encode(errors="replace").decode(), "line": line}
             )
             statement = linecache.getline(file, line or 0)
-    return {"origin": frames, "origin_statement": statement.strip()[:200]}
+    return {"origin": frames, "origin_statement": start_of(statement.strip(), 200)}
 
 
 def _began_in_worker(error: BaseException) -> bool:
@@ -144,9 +145,9 @@ def _statement(error: BaseException) -> str:
     trace = error.__traceback__
     while trace is not None and trace.tb_next is not None:
         trace = trace.tb_next
-    return (
-        linecache.getline(trace.tb_frame.f_code.co_filename, trace.tb_lineno).strip()[:200] if trace else ""
-    )
+    if trace is None:
+        return ""
+    return start_of(linecache.getline(trace.tb_frame.f_code.co_filename, trace.tb_lineno).strip(), 200)
 
 
 def print_traceback(error: BaseException) -> None:
@@ -187,4 +188,4 @@ def _message(error: BaseException) -> str:
 
         text = re.sub(r'(?m)^ *File "[^"\n]*(?:-packages|/lib/python)[^"\n]*", line .*\n+', "", text)
     half = MESSAGE_LIMIT // 2
-    return text if len(text) <= MESSAGE_LIMIT else f"{text[:half]}\n...\n{text[-half:]}"
+    return text if len(text) <= MESSAGE_LIMIT else f"{start_of(text, half)}\n...\n{end_of(text, half)}"

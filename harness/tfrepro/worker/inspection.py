@@ -12,6 +12,7 @@ import threading
 from types import FrameType
 from typing import Any, Iterator
 
+from .clipping import start_of
 from .imports import ImportWatcher
 from .runtime import Runtime
 from .steps import Stepper
@@ -68,7 +69,7 @@ class Inspection:
         try:
             yield
         except Exception as error:  # noqa: BLE001
-            self.save(problem=self._seen.get("problem") or f"{type(error).__name__}: {error}"[:300])
+            self.save(problem=self._seen.get("problem") or start_of(f"{type(error).__name__}: {error}", 300))
 
 
 class Crash(Inspection):

@@ -3,6 +3,7 @@
 import re
 
 from tfrepro.model import Kind
+from tfrepro.worker.clipping import start_of
 
 SHOWN = 500
 
@@ -142,7 +143,7 @@ def excerpt(text: str, at: int) -> str:
     """At most SHOWN printable characters that include the match starting at `at`."""
     start = at - 100 if len(text) > SHOWN and at > SHOWN // 2 else 0
     shown = ("..." if start else "") + printable(text[start : at + 4 * SHOWN])
-    return shown if len(shown) <= SHOWN else shown[: SHOWN - 3] + "..."
+    return shown if len(shown) <= SHOWN else start_of(shown, SHOWN - 3) + "..."
 
 
 def is_prose(text: str, at: int) -> bool:

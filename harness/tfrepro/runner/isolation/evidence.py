@@ -15,6 +15,7 @@ from tfrepro.model import Diagnosis, Evidence, Isolation, Outcome, Raised
 from tfrepro.runner.isolation.network import OFFLINE_ERRORS
 from tfrepro.runner.isolation.workspace import FileChange, Workspace
 from tfrepro.runner.job import Job
+from tfrepro.worker.clipping import start_of
 
 MOST_LISTED = 1000  # paths of each kind
 NEARLY_FULL = 64 << 20
@@ -59,7 +60,7 @@ def line_with(errors: tuple[str, ...], evidence: Evidence) -> str | None:
     """Return the line in which the attempt tells of one of these errors, if it does."""
     for line in _lines(evidence):
         if any(error in line for error in errors) and not _is_denied_anyway(line):
-            return line.strip()[:300]
+            return start_of(line.strip(), 300)
     return None
 
 
