@@ -13,6 +13,7 @@ from support.budgets import leave_no_time_for_trials
 from support.cli import eventually
 from tfrepro.cli import main
 from tfrepro.model import ExitCode, Start
+from tfrepro.trouble.sampler import Sampler
 
 HERE = ("--env", sys.executable, "--device", "cpu", "--out", "out")
 HEADER = '# /// script\n# requires-python = ">=3.9"\n# ///\n'
@@ -219,6 +220,22 @@ def test_a_loop_that_loses_its_break_is_not_taken_for_the_hang(cli):
     text = shrink(cli, cli.write("job.py", textwrap.dedent(body)), "--stall", "0.7")
     assert text.count("lock.acquire()") == 2
     assert "while" not in text
+
+
+def test_a_trial_may_not_take_the_hosts_memory(cli, monkeypatch):
+    limits = []
+    assess = Sampler.assess
+
+    def noting(self, trouble, old, new, standard):
+        if new.case.workload.tag.startswith("trial"):
+            limits.append(new.limits.host_bytes)
+        return assess(self, trouble, old, new, standard)
+
+    monkeypatch.setattr(Sampler, "assess", noting)
+    monkeypatch.setattr("tfrepro.investigations.reduction.oracle.available_mib", lambda: 16384)
+    monkeypatch.chdir(cli.folder)
+    assert main(["shrink", cli.write("job.py", "a = 1\nb = 0\nprint(a)\na / b\n"), *HERE]) == ExitCode.OK
+    assert 1 << 30 <= limits[-1] < 2 << 30
 
 
 def test_a_changed_result_keeps_its_seed_and_its_values(cli):

@@ -12,6 +12,7 @@ from tfrepro.investigations.reduction.draft import Draft
 from tfrepro.investigations.reduction.guards import A_FILE, Hazard
 from tfrepro.model import Activity, Kind, Limits, Outcome, Record, Shows, Start, Trial, Trouble, subject_key
 from tfrepro.runner import Job, unforkable
+from tfrepro.supervisor import available_mib
 from tfrepro.trouble.attempts import Records
 from tfrepro.trouble.failures import places
 from tfrepro.trouble.owners import owner_of
@@ -23,6 +24,7 @@ Jobs = Callable[[Draft], tuple[Job, Job | None]]  # a draft on the troubled side
 
 SLACK = 3.0  # a trial may take this many times as long as the original
 SLACK_S = 5.0  # and this much more
+SLACK_MIB = 1024.0  # likewise for memory, since a cut can make a launcher start itself without end
 SHORT_STALLS_S = (2.0, 10.0)
 MISS = 0.2  # the chance of passing over a draft that has an intermittent failure
 
@@ -84,8 +86,7 @@ class Oracle:
                 self.forks = forked
                 self._limits = limits
                 if self._learn_place(draft) and self.shows(draft):
-                    deadline_s = min(limits.deadline_s, SLACK * self._longest_s(draft) + SLACK_S)
-                    self._limits = replace(limits, deadline_s=deadline_s)
+                    self._limits = self._fitted(limits, draft)
                     self.controlled = self._with_working_control(draft, self._accepted)
                     return True
         return False
@@ -196,11 +197,19 @@ class Oracle:
         workload = replace(job.case.workload, tag=f"trial {start} {self._limits.blocked_s:g}")
         return replace(job, case=replace(job.case, workload=workload), start=start, limits=self._limits)
 
-    def _longest_s(self, draft: Draft) -> float:
-        """Return how long the slowest attempt of a draft took, on either side."""
+    def _fitted(self, limits: Limits, draft: Draft) -> Limits:
+        """Return limits that leave some slack above what a draft's attempts took, on either side."""
         keys = [job.case.workload.key for job in self._trial_jobs(draft) if job]
         records = [each for each in self._sampler.records.values() if subject_key(each.case.workload) in keys]
-        return max(record.result.metrics.wall_s or 0.0 for record in records)
+        longest_s = max(record.result.metrics.wall_s or 0.0 for record in records)
+        limits = replace(limits, deadline_s=min(limits.deadline_s, SLACK * longest_s + SLACK_S))
+        if limits.host_bytes or self._trouble.is_about_memory:
+            return limits
+        peak_mib = max(record.result.metrics.peak_host_mib or 0.0 for record in [*records, self._witness])
+        most_mib = SLACK * peak_mib + SLACK_MIB
+        if most_mib > available_mib() / 2:  # the usual guard also watches what others hold
+            return limits
+        return replace(limits, host_bytes=int(most_mib * 2**20))
 
 
 def _source(draft: Draft) -> Source:
