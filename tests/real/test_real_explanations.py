@@ -218,7 +218,8 @@ def test_code_that_autograph_rewrote_survives_a_reduction(cli, tensorflow_python
     assert done.returncode == 0, done.stdout
     text = (cli.folder / "out/smallest.py").read_text()
     assert "lanczos3" in text
-    assert "print" not in text
+    assert "starting" not in text
+    assert "enlarge.python_function(" in text  # the eager call that works
     state = json.loads((cli.folder / "out/sources/reduction.json").read_text())
     [pruned] = state["drafts"][1]["files"].values()
     assert "never" not in pruned
