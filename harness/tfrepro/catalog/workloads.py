@@ -37,7 +37,12 @@ def find(
     """The scripts for these repro names, paths, modules and commands, each once; every repro for none."""
     if not (names or modules or commands):
         return builtin()
-    expanded = [each for name in names for each in (change_paths() if name == CHANGES else [name])]
+    expanded: list[str] = []
+    for name in names:
+        if name == CHANGES:
+            expanded += change_paths().keys()
+        else:
+            expanded.append(name)
     located = (_locate(name, base) for name in expanded)
     places = {((base / path).resolve(), test): (path, test) for path, test in located}.values()
     scripts = [_read(path, test, base) for path, test in places]

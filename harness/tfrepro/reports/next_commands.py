@@ -101,16 +101,20 @@ def _resume(case: CaseComparison, options: CheckOptions, folder: Path, run: Run,
     has_attempts_left = case.out_of_time or is_incomplete
     if not (has_attempts_left or case.open):
         return ""
-    # Secrets were not stored, so they have to be given again.
-    run_options = _only_with_secrets(run.manifest.options, RunOptions())
     cap = 2 * options.of(case.workload).cap
     own = _only_with_secrets(options, CheckOptions("", "", options.threshold, options.least, cap))
     if case.out_of_time and not case.ran_on_both_sides:  # the same budget would end the same way
         spent_s = options.of(case.workload).budget or CHECK_BUDGET_S
         own = replace(own, budget=10 * spent_s)
+    without = ("threshold", "max-repeat") if has_attempts_left else ("threshold",)
+    return _resumed_check(own, folder, run, without)
+
+
+def _resumed_check(own: CheckOptions, folder: Path, run: Run, without: Sequence[str]) -> str:
+    """Return `check --resume` with these options. Secrets were not stored, so they have to be given again."""
+    run_options = _only_with_secrets(run.manifest.options, RunOptions())
     environments = CheckEnvironments(*run_options.env[:2])
     where = FolderOptions(short_path(folder), resume=True)
-    without = ("threshold", "max-repeat") if has_attempts_left else ("threshold",)
     return command_line("check", where, environments, own, run_options, without=without)
 
 
@@ -120,12 +124,9 @@ def _accept(comparison: Comparison, options: CheckOptions, folder: Path, run: Ru
     for case in comparison.cases:  # the flag takes the place of what a workload's table accepts
         names += [*options.of(case.workload).criteria.accept, *case.known_changes]
     accept = _accepting(options, names).criteria.accept
-    run_options = _only_with_secrets(run.manifest.options, RunOptions())
     blank = CheckOptions("", "", options.threshold, options.least, options.cap, Criteria(accept=accept))
-    environments = CheckEnvironments(*run_options.env[:2])
-    where = FolderOptions(short_path(folder), resume=True)
     own = _only_with_secrets(options, blank)
-    return command_line("check", where, environments, own, run_options, without=("threshold", "max-repeat"))
+    return _resumed_check(own, folder, run, without=("threshold", "max-repeat"))
 
 
 def _accepting(options: CheckOptions, names: Sequence[str]) -> CheckOptions:
@@ -138,7 +139,8 @@ def _with_keras_2(options: CheckOptions, run: Run) -> str:
     given = run.manifest.options
     new_side = replace(options.new_side, switch=(*options.new_side.switch, LEGACY_KERAS))
     own = replace(options, new_side=new_side, criteria=replace(options.criteria, accept=()))
-    environments = CheckEnvironments(*given.env[: 1 if options.upgrade else 2])
+    typed = given.env[:1] if options.upgrade else given.env[:2]  # --upgrade makes the new side from the old
+    environments = CheckEnvironments(*typed)
     without = ["threshold"] if options.threshold == THRESHOLD else []
     if options.cap == MAX_ROUNDS:
         without.append("max-repeat")

@@ -18,10 +18,11 @@ class CaseAttempts:
     def of(self, experiment: Experiment) -> Records:
         if isinstance(experiment, Repeat):
             return self.repeats
-        made = [records[0] for records in self.experiments.values() if records]
-        if not made:
+        examples = [records[0] for records in self.experiments.values() if records]
+        if not examples:
             return ()
-        return self.experiments.get(as_made_in(made[0].case.environment, experiment), ())
+        environment = examples[0].case.environment  # all of a case's attempts have the same
+        return self.experiments.get(as_made_in(environment, experiment), ())
 
     def extended(self, experiment: Experiment, records: Records) -> "CaseAttempts":
         """Return these attempts with an experiment's first `records`, unless they have as many already."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from types import FrameType
 from typing import Any
@@ -32,6 +33,11 @@ def user_frame() -> FrameType:
     while frame.f_back and not is_users(frame):
         frame = frame.f_back
     return frame
+
+
+def place_of(frame: FrameType) -> str:
+    """Return a frame's line as `file.py:LINE`, without the folder."""
+    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
 
 
 def local_values(frame: FrameType) -> dict[str, Any]:

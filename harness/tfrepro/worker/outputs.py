@@ -6,7 +6,6 @@ import base64
 import contextlib
 import itertools
 import math
-import os
 import sys
 import weakref
 import zlib
@@ -111,7 +110,7 @@ class Outputs:
             return None
         # By its rank among its namesakes, since a report's copy of the script has other line numbers.
         rank = self._counts[name] = self._counts.get(name, 0) + 1
-        where = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+        where = frames.place_of(frame)
         return _Place(f"{name} {rank}", name, where)
 
     def _report(self, at: _Place, result: Any, arrays_too: bool) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 import sys
 from typing import Any, Iterator, NamedTuple
@@ -96,9 +95,11 @@ def _spelled(value: Any) -> str:
 
 
 def _is_of_keras(thing: Any) -> bool:
-    return type(thing).__module__.partition(".")[0] in frames.KERAS and not hasattr(thing.__class__, "fit")
+    """Whether its class is one of Keras's own. A model is left out, since its layers are read one by one."""
+    kind = type(thing)
+    is_model = hasattr(kind, "fit")
+    return kind.__module__.partition(".")[0] in frames.KERAS and not is_model
 
 
 def _own_line() -> str:
-    frame = frames.user_frame()
-    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+    return frames.place_of(frames.user_frame())

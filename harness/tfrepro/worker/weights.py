@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import os
 import statistics
 import sys
 import threading
@@ -79,8 +78,7 @@ class Weights:
         """Follow a variable that no layer made: one of the script's own, or one that was loaded."""
         if id(variable) in self._weights or not _is_followable(variable):
             return
-        frame = frames.user_frame()
-        place = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+        place = frames.place_of(frames.user_frame())
         name = _name_of(variable)
         if name.lower().startswith("variable"):
             name = f"the variable at {place}"

@@ -54,12 +54,14 @@ def find(old: CaseAttempts, new: CaseAttempts, rule: Rule) -> Found:
             f"the ordinary attempts were compared, since with the same random numbers {spoiled}"
         )
     if changes:
-        may_ask = rule.paired and rule.names_causes and controlled
-        causes = known.causes(old, new, verdict) if may_ask else known.Causes()
+        causes = known.Causes()
+        if controlled and rule.paired and rule.names_causes:
+            causes = known.causes(old, new, verdict)
         changes = _with_causes(changes, causes, changed_settings, rule)
         found.troubles = list(changes)
         found.observations = reasons.of_changes(changes, _consequences(verdict, untouched))
-        found.needs = (_for_words(old, new, verdict) or causes.needs) if rule.paired else None
+        if rule.paired:
+            found.needs = _for_words(old, new, verdict) or causes.needs
         return found
 
     found.needs = _needs(old, new, verdict, untouched) if rule.paired else None

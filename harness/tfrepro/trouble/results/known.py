@@ -34,27 +34,27 @@ def causes(old: CaseAttempts, new: CaseAttempts, verdict: Verdict) -> Causes:
         undone = Sample.of(old, new, experiment, sample.criteria)
         return judge(undone) if undone else sampling.first_pair(old, new, experiment)
 
-    without_any = undoing([EVERY_CHANGE])
-    if not isinstance(without_any, Verdict):
-        return Causes(needs=without_any)
-    cured = {change.key for change in verdict.changed} & equal_keys(without_any)
-    suspects = sorted(in_play(without_any.sample) - set(sample.undone))
+    all_undone = undoing([EVERY_CHANGE])
+    if not isinstance(all_undone, Verdict):
+        return Causes(needs=all_undone)
+    cured = {change.key for change in verdict.changed} & equal_keys(all_undone)
+    suspects = sorted(in_play(all_undone.sample) - set(sample.undone))
     found = Causes()
     if not cured:
         return found
     for name in suspects:
         others = [other for other in suspects if other != name]
-        with_it = undoing([*sample.undone, *others]) if others else verdict
-        if isinstance(with_it, Request):
-            return Causes(needs=with_it)
-        if with_it:
-            for key in cured & {ruling.subject.key for ruling in with_it.rulings if ruling.differs}:
+        left_in = undoing([*sample.undone, *others]) if others else verdict
+        if isinstance(left_in, Request):
+            return Causes(needs=left_in)
+        if left_in:
+            for key in cured & {ruling.subject.key for ruling in left_in.rulings if ruling.differs}:
                 found.by_result.setdefault(key, []).append(known_changes()[name])
     return found
 
 
 def in_play(sample: Sample) -> set[str]:
-    """Return the undone changes that the script met. An attempt of another release may name one more."""
+    """Return the undone changes that the script met, without any that this tfrepro no longer has."""
     names = {*outputs_of(sample.old[0]).in_play, *outputs_of(sample.new[0]).in_play}
     return names & known_changes().keys()
 
